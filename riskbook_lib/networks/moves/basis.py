@@ -51,8 +51,7 @@ class Basis:
     direction leans slightly on one, so that none can be a blend of the others.
     """
 
-    patterns: Tensor  # (chains, k, anchors), the same for every chain
-    anchors: Tensor  # (chains, anchors, d)
+    sums: Tensor  # (chains, k, d): the directions before Gram-Schmidt
     lean: Tensor  # (chains, 1, k)
     factor: Tensor  # (chains, k, k): Cholesky's, of the directions' Gram matrix
     features: Tensor  # (chains, k, n): projected on the directions, the rows of (ΦU)ᵀ
@@ -60,14 +59,11 @@ class Basis:
 
     @classmethod
     def of(cls, inputs: Tensor, patterns: Tensor) -> "Basis":
-        patterns, stride = patterns.expand(len(inputs), -1, -1), _stride(inputs)
-        # A strided view would keep all the inputs in memory.
-        anchors = inputs[:, ::stride].contiguous()
-        if anchors.shape[2] < anchors.shape[1]:
-            return cls._complete(inputs, dots(patterns, anchors.mT))
-        kernel = (symmetric_dots if stride == 1 else dots)(inputs, anchors)
-        features = dots(patterns, kernel)
-        gram = symmetric_dots(features[:, :, ::stride].contiguous(), patterns)
+        anchors = inputs[:, :: _stride(inputs)]
+        sums = dots(patterns.expand(len(inputs), -1, -1), anchors.contiguous().mT)
+        if len(patterns) == anchors.shape[2] < anchors.shape[1]:
+            return cls._complete(inputs, sums)
+        features, gram = dots(inputs, sums).mT, symmetric_dots(sums, sums)
         diagonal = gram.diagonal(dim1=1, dim2=2)
         floor = _OWN_BLUR * diagonal + _COMMON_BLUR * diagonal.sum(1, keepdim=True)
         diagonal += floor.clamp_(min=1e-20)
@@ -77,35 +73,21 @@ class Basis:
         features = features.contiguous().masked_fill_(
             failed[:, None, None] > 0, math.nan
         )
-        return cls(
-            patterns,
-            anchors,
-            floor.sqrt()[:, None],
-            factor,
-            features,
-            spread_of(inputs),
-        )
+        return cls(sums, floor.sqrt()[:, None], factor, features, spread_of(inputs))
 
     @classmethod
     def _complete(cls, inputs: Tensor, sums: Tensor) -> "Basis":
-        """For a layer so narrow that U is square. Its columns serve as the anchors."""
+        """For a layer so narrow that U is square. Its columns serve as the sums."""
         q, r = (part.to(inputs) for part in torch.linalg.qr(precise(sums.mT)))
         directions = q.where(r.diagonal(dim1=1, dim2=2)[:, None] >= 0, -q).mT
         identity = torch.diag_embed(torch.ones_like(q[:, 0]))
         lean, features = torch.zeros_like(q[:, :1]), dots(directions, inputs)
-        return cls(
-            identity,
-            directions.contiguous(),
-            lean,
-            identity.clone(),
-            features,
-            spread_of(inputs),
-        )
+        return cls(directions.contiguous(), lean, identity, features, spread_of(inputs))
 
     def project(self, weights: Tensor) -> Tensor:
         """Coordinates (chains, units, k) of weights (chains, units, d + k)."""
-        real, ghosts = weights.tensor_split([self.anchors.shape[2]], 2)
-        sums = dots(dots(real, self.anchors), self.patterns) + self.lean * ghosts
+        real, ghosts = weights.tensor_split([self.sums.shape[2]], 2)
+        sums = dots(real, self.sums) + self.lean * ghosts
         solved = torch.linalg.solve_triangular(self.factor, sums.mT, upper=False)
         return solved.mT.contiguous()
 
@@ -114,13 +96,12 @@ class Basis:
         amounts = torch.linalg.solve_triangular(
             self.factor, coordinates, upper=False, left=False
         )
-        real = dots(dots(amounts, self.patterns.mT), self.anchors.mT)
-        return torch.cat([real, self.lean * amounts], 2)
+        return torch.cat([dots(amounts, self.sums.mT), self.lean * amounts], 2)
 
     def adopt(self, other: "Basis", chains: Tensor) -> None:
         """Take these chains' directions from `other`."""
         for name, own in vars(self).items():
-            if name != "patterns" and other is not self:
+            if other is not self:
                 setattr(self, name, choose(chains, getattr(other, name), own))
 
 

@@ -11,6 +11,7 @@ from riskbook_lib.networks.model.prior import Layout
 from riskbook_lib.networks.model.scoring import Scorer
 from riskbook_lib.networks.model.tracing import TwoScores
 from riskbook_lib.networks.moves.preactivations import Preactivations
+from riskbook_lib.networks.moves.products import dots
 from riskbook_lib.sampling.kernels import leapfrog
 
 _ELEMENTWISE = (
@@ -123,10 +124,10 @@ class Head:
         for index, layer in layers:
             if type(layer) is not nn.Linear:
                 values = values.relu_() if type(layer) is nn.ReLU else layer(values)
-            elif (bias := parameters.get(f"{index}.bias")) is None:
-                values = parameters[f"{index}.weight"] @ values
             else:
-                values = bias[:, :, None].baddbmm(parameters[f"{index}.weight"], values)
+                values = dots(parameters[f"{index}.weight"], values.mT)
+                if (bias := parameters.get(f"{index}.bias")) is not None:
+                    values = values + bias[:, :, None]
             signals.append(values)
         return signals
 
@@ -150,7 +151,7 @@ class Head:
             if type(layer) is nn.Linear:
                 if layer.bias is not None:
                     pieces.append(gradient.sum(2))
-                pieces.append((gradient @ given.mT).flatten(1))
+                pieces.append(dots(gradient, given).flatten(1))
                 if inputs or to_inputs:
                     gradient = parameters[f"{index}.weight"].mT @ gradient
             elif type(layer) is nn.ReLU:

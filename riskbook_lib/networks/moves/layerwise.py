@@ -29,12 +29,13 @@ from riskbook_lib.sampling.kernels import (
     leapfrog,
     rotate_towards_prior,
 )
-from riskbook_lib.sampling.likelihood import Likelihood
+from riskbook_lib.sampling.likelihood import Boltzmann, Likelihood
 from riskbook_lib.sampling.plan import Plan
 from riskbook_lib.sampling.step_size import StepSize
 
 _MOST_STEPS = 50  # of a trajectory
 _BRIDGE = 0.7  # of the head's usual step
+_PRIOR = Boltzmann(0.0)
 _PRIOR_DRAWS = 32  # of the head, for each of the trunk
 
 
@@ -83,7 +84,19 @@ class LayerwiseChains(Chains):
     def _basis(self) -> Basis:
         """It follows from the state, and so is not saved."""
         features = self._trunk.features(self.state["trunk"])
-        return Basis.of(features, self.state["patterns"])
+        return Basis.of(features, self.state["patterns"][: self._directions])
+
+    @property
+    def _directions(self) -> int:
+        return self.state["coordinates"].shape[2]
+
+    def _directions_for(self, likelihood: Likelihood) -> int:
+        """The data's squared force on any one direction grows as β²/n."""
+        most = len(self.state["patterns"])
+        count = self._options.get("directions", most)
+        while count < min(likelihood.strength**2 / len(self._targets.y), most):
+            count *= 2
+        return count if 2 * count <= most else most
 
     @property
     def risks(self) -> Tensor:
@@ -94,15 +107,16 @@ class LayerwiseChains(Chains):
         first = state["remainder"] + self._basis.lift(state["coordinates"])
         return self._trunk.join(state["trunk"], first, state["upper"])
 
-    def restart(self, position: Tensor) -> None:
+    def restart(self, position: Tensor, likelihood: Likelihood = _PRIOR) -> None:
         state = self.state
         if "patterns" not in state:
             any_trunk = self._trunk.split(self._prior_draws(1))[0]
             state["patterns"] = principal_patterns(self._trunk.features(any_trunk))
         trunk, first, upper = self._trunk.split(position.expand(self.count, -1))
         features = self._trunk.features(trunk)
-        basis = self._basis = Basis.of(features, state["patterns"])
-        shape = (*first.shape[:2], len(state["patterns"]))
+        patterns = state["patterns"][: self._directions_for(likelihood)]
+        basis = self._basis = Basis.of(features, patterns)
+        shape = (*first.shape[:2], len(patterns))
         ghosts = normal_like(first.new_empty(shape), self._generator)
         first = torch.cat([first, ghosts], 2)
         coordinates = basis.project(first)
@@ -121,6 +135,8 @@ class LayerwiseChains(Chains):
             self.restart(self._prior_draws(self.count))
             rows = [self._redraw_head(likelihood) for _ in range(_PRIOR_DRAWS)]
         else:
+            if self._directions != self._directions_for(likelihood):
+                self.restart(self.position(), likelihood)
             rows = self._moves(likelihood, record)
         records = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
         if record and self._trunk.layout.dim:
@@ -130,7 +146,8 @@ class LayerwiseChains(Chains):
     def _trunk_statistic(self) -> Tensor:
         """It shows a lag that the head, being quick to adapt, hides from the risk."""
         if self._targets.labelled:
-            return separation(self._basis.features.mT, self._targets.one_hot)
+            features = self._basis.features[:, : self._options.get("directions")]
+            return separation(features.mT, self._targets.one_hot)
         return self._basis.spread.flatten().log()
 
     def adapt(self) -> None:
@@ -142,7 +159,8 @@ class LayerwiseChains(Chains):
         kinds = [
             kind
             for kind, before in (("weak", "leading"), ("leading", "strong"))
-            if len(self.state["patterns"]) > options[before]
+            if options[before] < self._directions
+            and (kind == "weak" or options[kind] > options[before])
         ]
         strong = self.steps["strong"]
         for step in strong, self.steps["joint"]:
@@ -155,7 +173,7 @@ class LayerwiseChains(Chains):
                 rows += self.move_jointly(likelihood)
             for kind in kinds:
                 rows += self.move_head(likelihood, kind)
-            count = options["steps"] // strong.quarter_turn(_MOST_STEPS)
+            count = options["steps"] // self._steps("strong")
             count = min(max(count, 1), options["trajectories"])
             rows += self.move_head(likelihood, "strong", count)
             if not record:
@@ -197,7 +215,7 @@ class LayerwiseChains(Chains):
         size, steps = self._jittered("joint")
         (end,), work = leapfrog([start], [size], gradients, steps, self._generator)
         accepted = self._test(likelihood, "joint", now, outputs(end), work)
-        self.restart(choose(accepted, end, start))
+        self.restart(choose(accepted, end, start), likelihood)
         return [_record(likelihood, self._now())]
 
     def move_trunk(self, likelihood: Likelihood) -> None:
@@ -213,7 +231,8 @@ class LayerwiseChains(Chains):
             trunk = rotate_towards_prior(state["trunk"], angle, generator)
             work = coordinates.new_zeros(())
         features = self._trunk.features(trunk)
-        new = Basis.of(features, state["patterns"]) if trunk.numel() else old
+        patterns = state["patterns"][: self._directions]
+        new = Basis.of(features, patterns) if trunk.numel() else old
         # With noise in place of its coordinates, the layer is a draw from the prior.
         free = state["remainder"] + old.lift(normal_like(coordinates, generator))
         free = rotate_towards_prior(free, angle, generator)
@@ -268,7 +287,11 @@ class LayerwiseChains(Chains):
         """A step size for each chain, as (chains, 1), and the number of steps."""
         step = self.steps[kind]
         noise = uniform_like(self._basis.spread, self._generator)
-        return step.size * (0.7 + 0.6 * noise[:, 0]), step.quarter_turn(_MOST_STEPS)
+        return step.size * (0.7 + 0.6 * noise[:, 0]), self._steps(kind)
+
+    def _steps(self, kind: str) -> int:
+        most = self._options.get("longest") if kind == "strong" else None
+        return self.steps[kind].quarter_turn(most or _MOST_STEPS)
 
     def _test(
         self,

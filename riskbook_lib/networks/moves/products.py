@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-_LARGE = 2**24  # multiplications; in fewer, a call's overhead is what counts
+_LARGE = 2**22  # multiplications; in fewer, a call's overhead is what counts
 _BLOCK = 256
 
 
@@ -18,11 +18,11 @@ def _prefers_onednn() -> bool:
 
 
 def dots(rows: Tensor, others: Tensor) -> Tensor:
-    """rows @ othersᵀ for each chain, without gradients."""
+    """rows @ othersᵀ for each chain."""
     large = rows[0].numel() * others.shape[1] >= _LARGE
-    if not (
-        large and rows.is_cpu and rows.dtype == torch.float32 and _prefers_onednn()
-    ):
+    plain = not (rows.requires_grad or others.requires_grad)
+    usual = rows.is_cpu and rows.dtype == torch.float32
+    if not (large and plain and usual and _prefers_onednn()):
         return rows @ others.mT
     linear = torch.ops.mkldnn._linear_pointwise
     # oneDNN is a thousand times slower if the second matrix has gaps in memory.
