@@ -107,7 +107,7 @@ class _Sharpening(Schedule):
     def adjust(self, plan: Plan) -> Plan:
         """Many short stages, in which every direction matters, as all must fit."""
         options = plan.options | {"strong": MOST_ANCHORS, "leading": MOST_ANCHORS}
-        options |= {"trunk_every": _TRUNK_EVERY, "bridge": 1}
+        options |= {"trunk_every": _TRUNK_EVERY, "bridge": 1, "rungs": 0}
         options |= {"rounds": 1 + options["joint"], "steps": 40, "trajectories": 40}
         return replace(plan, sweeps=1, burn_in=0, costly=True, options=options)
 

@@ -14,7 +14,7 @@ from riskbook_lib.sampling.memory import free_bytes, require_memory, samples_byt
 from riskbook_lib.sampling.plan import MOST_POPULATIONS, Plan, Settings, resampling_plan
 from riskbook_lib.sampling.target import Target
 
-_CHEAP = 2**20  # numbers that a chain touches in a pass, through the head or the whole
+_CHEAP_HEAD, _CHEAP_PASS = 2**20, 2**22  # numbers that a chain touches in them
 _STRONG, _LEADING = 64, 256  # directions
 _WIDE = 512  # units; with more, the layers above can follow most of a change alone
 _GPU_BATCH = 2**23  # numbers, at which a GPU's kernel takes longer than its launch
@@ -79,7 +79,7 @@ def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
     count, shapes = len(scorer.examples.y), head_shapes(scorer)
     (units, inputs), effort = shapes[0], settings.effort
     head_work = count * sum(math.prod(shape) for shape in shapes)
-    cheap = max(scorer.work, head_work) <= _CHEAP
+    cheap = head_work <= _CHEAP_HEAD and scorer.work <= _CHEAP_PASS
     # Longer runs cure lag and more chains do not, so populations multiply late.
     copies = max(1, math.isqrt(int(effort / 2)))
     chains, length = (16, 12) if scorer.small else (4, 3)
@@ -93,7 +93,10 @@ def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
     # With few examples the guide would cost more than the rest of the move.
     options["guided"] = large and labelled and has_trunk
     options["joint"] = has_trunk and cheap
-    options["rounds"] = 1 if options["joint"] else 2
+    options["rounds"], restart = 1 if options["joint"] else 2, 2
+    if options["joint"] and large:  # the trunk is slow, and the head's steps are cheap
+        options |= {"rounds": 4, "rungs": 8 * (scorer.loss is zero_one)}
+        restart = 4
     if shapes[1:] and units > _WIDE:  # a step through the first layer is then dear
         options |= {
             "strong": 0,
@@ -110,7 +113,7 @@ def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
         populations=copies * (2 if large else 1),
         sweeps=sweeps,
         burn_in=round(sweeps / 3),
-        restart_burn_in=max(2, math.ceil(4 / sweeps)),
+        restart_burn_in=max(restart, math.ceil(4 / sweeps)),
         overlap=0.4,
         costly=not scorer.small,
         sampler="layerwise",

@@ -8,27 +8,17 @@ import torch
 from torch import Tensor
 
 from riskbook_lib.networks.model.scoring import Scorer
-from riskbook_lib.networks.moves.basis import (
-    Basis,
-    principal_patterns,
-    spread_of,
-    step_widths,
-)
+from riskbook_lib.networks.moves.basis import Basis, principal_patterns, step_widths
 from riskbook_lib.networks.moves.guide import Guide, separation
 from riskbook_lib.networks.moves.head import Head, Trajectory
+from riskbook_lib.networks.moves.joint import Joint
 from riskbook_lib.networks.moves.outputs import Outputs, Targets
 from riskbook_lib.networks.moves.preactivations import Preactivations
 from riskbook_lib.networks.moves.products import dots
 from riskbook_lib.networks.moves.trunk import Trunk
 from riskbook_lib.sampling.chains import Chains, Records
 from riskbook_lib.sampling.devices import normal_like, uniform_like
-from riskbook_lib.sampling.kernels import (
-    accept,
-    chance,
-    choose,
-    leapfrog,
-    rotate_towards_prior,
-)
+from riskbook_lib.sampling.kernels import accept, chance, choose, rotate_towards_prior
 from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.plan import Plan
 from riskbook_lib.sampling.step_size import StepSize
@@ -74,6 +64,7 @@ class LayerwiseChains(Chains):
             "leading": StepSize(0.15, most=0.25, target=0.7),
             "weak": StepSize(0.3, most=0.7, target=0.7),
             "joint": StepSize(0.15, most=0.25, target=0.7),
+            "softness": StepSize(0.1, most=0.5, target=0.45, order=2),
             "trunk": StepSize(math.pi / 2, most=math.pi / 2, target=0.35, order=2),
             "surrogate": StepSize(0.1, most=0.5, target=0.33, order=2),
         }
@@ -150,7 +141,7 @@ class LayerwiseChains(Chains):
         if self.tallies["sweeps"] % options["trunk_every"] == 0:
             self.move_trunk(likelihood)
         self.tallies["sweeps"] = self.tallies["sweeps"] + 1
-        for _ in range(options["rounds"]):
+        for left in reversed(range(options["rounds"])):
             if options.get("joint"):
                 rows += self.move_jointly(likelihood)
             for kind in kinds:
@@ -158,7 +149,8 @@ class LayerwiseChains(Chains):
             count = options["steps"] // strong.quarter_turn(_MOST_STEPS)
             count = min(max(count, 1), options["trajectories"])
             rows += self.move_head(likelihood, "strong", count)
-            if not record:
+            # One joint trajectory a chain is too few to tune by.
+            if not record and not (left and options.get("joint")):
                 self.adapt()
         return rows
 
@@ -179,25 +171,16 @@ class LayerwiseChains(Chains):
 
     def move_jointly(self, likelihood: Likelihood) -> list[Records]:
         """One trajectory through all the weights, with gradients through the trunk."""
-
-        def outputs(position: Tensor) -> Outputs:
-            trunk, first, upper = self._trunk.split(position)
-            features = self._trunk.features(trunk)
-            scores = self._head.scores(first @ features.mT, upper)
-            return self._outputs(scores, spread_of(features))
-
-        def gradients(step: int, blocks: list[Tensor]) -> list[Tensor]:
-            with torch.enable_grad():
-                leaf = blocks[0].detach().requires_grad_()
-                # The last term lets a loss without gradients steer nowhere.
-                energy = likelihood.energy(outputs(leaf)).sum() + 0 * leaf.sum()
-                return [torch.autograd.grad(energy, leaf)[0].nan_to_num_()]
-
-        start, now = self.position(), self._now()
+        softness, start = self.steps["softness"], self.position()
+        parts = self._trunk, self._head, self._targets
+        joint = Joint(*parts, likelihood, softness.size, self._generator)
         size, steps = self._jittered("joint")
-        (end,), work = leapfrog([start], [size], gradients, steps, self._generator)
-        accepted = self._test(likelihood, "joint", now, outputs(end), work)
-        self.restart(choose(accepted, end, start))
+        end = joint.propose(start, size, steps, self._options.get("rungs", 0))
+        log_ratio, _ = _log_ratios(likelihood, self._now(), end.outputs, end.work)
+        self.steps["joint"].note(chance(-end.error))
+        softness.note(chance(-(log_ratio + end.error).abs()))
+        self._accepted.append(accept(log_ratio, self._generator))
+        self.restart(choose(self._accepted[-1], end.position, start))
         return [_record(likelihood, self._now())]
 
     def move_trunk(self, likelihood: Likelihood) -> None:

@@ -37,7 +37,7 @@ class Outputs:
     scores: Tensor  # (chains, outputs, n)
     spread: Tensor  # (chains, 1, 1): how far the features vary over the examples
     targets: Targets
-    temperature: float  # τ
+    temperature: float | Tensor  # τ, for all chains or as (chains, 1, 1)
 
     @cached_property
     def risk(self) -> Tensor:
@@ -53,9 +53,9 @@ class Outputs:
     def gradient(self, beta: float) -> Tensor:
         """Of `energy`, with respect to the scores."""
         if self.targets.loss is zero_one:
-            floor, right = self._floor(beta), self.of_label(self._shares)
+            floor, right = self._floor(beta), self.of_label(self._shares)[:, None]
             pull = right / (right + floor / (1 - floor)).mul_(self.temperature)
-            return (self._shares - self.targets.one_hot).mul_(pull[:, None])
+            return (self._shares - self.targets.one_hot).mul_(pull)
         with torch.enable_grad():
             leaf = self.scores.detach().requires_grad_()
             # The last term lets a loss without gradients steer nowhere.
