@@ -94,10 +94,10 @@ def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
     options["guided"] = large and labelled and has_trunk
     options["joint"] = has_trunk and cheap
     options["rounds"], restart = 1 if options["joint"] else 2, 2
-    if options["joint"] and large:  # the trunk is slow, and the head's steps are cheap
-        options |= {"rounds": 4, "rungs": 8 * (scorer.loss is zero_one)}
-        restart = 4
-    if shapes[1:] and units > _WIDE:  # a step through the first layer is then dear
+    if options["joint"] and large:  # the head's steps cost little beside the trunk's
+        options |= {"rounds": 3, "steps": 1500, "trajectories": 30}
+        options["rungs"], restart = 8 * (scorer.loss is zero_one), 4
+    elif shapes[1:] and units > _WIDE:  # a step through the first layer is then dear
         options |= {
             "strong": 0,
             "bridge": 2,
