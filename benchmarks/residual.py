@@ -1,4 +1,4 @@
-"""A small residual network on 500 digits: is it trusted to β = 250, and at what cost?"""
+"""A small residual network on 500 digits: how far is it trusted, and at what cost?"""
 
 from functools import partial
 

@@ -22,7 +22,7 @@
 n_digits = 120  # digits that score the live run
 effort = 1.0  # scales the length of every run
 remake = ""  # long runs to make again: "all", or names with commas between
-long_scored = 2000  # CIFAR-10 test images that the long runs score
+long_scored = 9000  # CIFAR-10 test images that the long runs score
 long_beta_max = 1000.0  # their largest inverse temperature
 seed = 0  # of the random numbers
 device = "auto"  # "cpu", "cuda", "mps" or "auto"
@@ -139,16 +139,17 @@ PROBLEMS = {  # the network and its labels
     "random": ("CNN2", "random"),
 }
 runs = LongRuns("cifar-entropy", [*PROBLEMS, "digits"], remake)
-usual = {"n": long_scored, "n_unseen": 1000, "label_seed": seed + 1, "device": device}
+usual = {"n_unseen": 1000, "label_seed": seed + 1, "device": device}
+sizes = dict.fromkeys(PROBLEMS, long_scored) | {"random": min(long_scored, 2000)}
 stored = {
     name: runs.curve(
         name,
         cifar_landscape,
         data="CIFAR-10",
         beta_max=long_beta_max,
-        effort=0.3 * effort,
+        effort=effort,
         seed=seed,
-        settings=usual | {"network": network, "labels": labels},
+        settings=usual | {"network": network, "labels": labels, "n": sizes[name]},
     )
     for name, (network, labels) in PROBLEMS.items()
 }

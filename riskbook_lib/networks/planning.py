@@ -94,19 +94,18 @@ def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
     options["guided"] = large and labelled and has_trunk
     options["joint"] = has_trunk and cheap
     options["rounds"], restart = 1 if options["joint"] else 2, 2
+    if large and labelled and not options["joint"]:
+        options |= {"directions": _LEADING, "rounds": 1}
     if options["joint"] and large:  # the head's steps cost little beside the trunk's
         options |= {"rounds": 3, "steps": 1500, "trajectories": 30}
         options["rungs"], restart = 8 * (scorer.loss is zero_one), 4
     elif shapes[1:] and units > _WIDE:  # a step through the first layer is then dear
-        options |= {
-            "strong": 0,
-            "bridge": 2,
-            "rounds": 1,
-            "steps": 320,
-            "trajectories": 24,
-        }
+        options |= {"strong": 0, "bridge": 12 if large else 2, "rounds": 1}
+        options |= {"steps": 320, "trajectories": 12 if large else 24}
     elif min(count, inputs + 1) <= _STRONG:  # each trajectory moves everything
         options["trajectories"] = 3
+    elif "directions" in options:
+        options |= {"leading": _STRONG, "longest": 12, "bridge": 5, "trajectories": 6}
     plan = Plan(
         groups=chains * copies,
         group_size=1,

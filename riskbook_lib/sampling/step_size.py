@@ -9,12 +9,19 @@ from torch import Tensor
 class StepSize:
     """A size, up to `most`, that is tuned towards an acceptance rate of `target`.
 
-    It supposes that -log(rate) grows as size^order.
+    It supposes that -log(rate) grows as size^order. A few trials say little, so they
+    are pooled with `inertia` imagined ones that are on target.
     """
 
     def __init__(
-        self, size: float, most: float, target: float, order: float = 3
+        self,
+        size: float,
+        most: float,
+        target: float,
+        order: float = 3,
+        inertia: int = 1,
     ) -> None:
+        self._inertia = inertia
         self.size, self._most, self._target, self._order = size, most, target, order
         self._chances: list[Tensor] = []
 
@@ -30,7 +37,7 @@ class StepSize:
         if not self._chances:
             return
         chances, self._chances = torch.cat(self._chances), []
-        # A few trials say little, so they are pooled with one on target.
-        rate = (float(chances.sum()) + self._target) / (len(chances) + 1)
+        successes = float(chances.sum()) + self._inertia * self._target
+        rate = successes / (len(chances) + self._inertia)
         ratio = math.log(self._target) / math.log(min(max(rate, 0.01), 0.99))
         self.size = min(self.size * min(ratio ** (1 / self._order), 2.0), self._most)

@@ -22,6 +22,7 @@ from riskbook_lib.networks.moves import (
     basis,
     guide,
     head,
+    joint,
     layerwise,
     preactivations,
     products,
@@ -115,7 +116,7 @@ def test_the_joint_move_is_invariant_and_moves_every_weight(name, device):
 
 
 def test_a_joint_move_that_forgets_the_work_of_its_kicks_fails(monkeypatch):
-    forget_the_work(monkeypatch, layerwise)
+    forget_the_work(monkeypatch, joint)
     assert drift(landscape("wide"), "joint")[0] > 4
 
 
@@ -172,8 +173,8 @@ def test_only_a_wide_hidden_layer_is_held_in_the_frequent_moves(units, strong):
 def guided_drift(monkeypatch):
     """The change in class separation over one guided move, in standard errors."""
     monkeypatch.setattr(Guide, "pull", 1.0)
-    problem, count = landscape("wide"), 500
-    chains = chains_at(problem, exact_draws(problem)[:count], guided=True)
+    problem, count = landscape("wide"), CHAINS
+    chains = chains_at(problem, exact_draws(problem), guided=True)
     chains.steps["trunk"].size = 0.6
 
     def separations():
@@ -199,7 +200,7 @@ def test_a_guide_that_forgets_the_work_of_its_kicks_fails(monkeypatch):
 @pytest.mark.parametrize("slope", [0.0, 0.3])
 def test_the_guide_pulls_as_hard_as_separation_pays(slope):
     rise, noise = torch.randn(2, 400, generator=torch.Generator().manual_seed(0))
-    fitted = Guide(None, None, None, {})
+    fitted = Guide(None, None, {})
     fitted.note(10 * rise, slope * 10 * rise - 3 + noise)
     fitted.adapt()
     assert fitted.pull == pytest.approx(slope, abs=4 * 0.1 / 400**0.5)

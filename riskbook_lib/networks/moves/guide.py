@@ -1,15 +1,18 @@
 """Steers a trunk towards features that separate the classes, and never judges it."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from riskbook_lib.networks.moves.basis import Basis
 from riskbook_lib.networks.moves.trunk import Trunk
 from riskbook_lib.sampling.devices import to_numpy
 from riskbook_lib.sampling.kernels import leapfrog
 
 BATCH = 128
-_STEPS = 2
+_SHARE = 1 / 32  # of the examples, where that makes a larger batch
 _MEMORY = 60  # moves over which the fit forgets
 _MOST_GAIN = 20.0  # nats; more is a trajectory that diverged
 
@@ -33,10 +36,9 @@ class Guide:
     """
 
     def __init__(
-        self, trunk: Trunk, x: Tensor, members: Tensor, tallies: dict[str, np.ndarray]
+        self, trunk: Trunk, members: Tensor, tallies: dict[str, np.ndarray]
     ) -> None:
-        self._trunk, self._x, self._members = trunk, x, members
-        self._tallies = tallies
+        self._trunk, self._members, self._tallies = trunk, members, tallies
         # Sums of the products of 1, β × rise and gain, in pairs.
         tallies["guide"] = np.zeros((3, 3))
         self._noted: list[Tensor] = []
@@ -55,28 +57,44 @@ class Guide:
         return float(xy / xx * max(1 - 2 * doubt, 0))
 
     def propose(
-        self, trunk: Tensor, angle: Tensor, beta: float, generator: torch.Generator
+        self,
+        trunk: Tensor,
+        basis_at: Callable[[Tensor], Basis],
+        angle: Tensor,
+        beta: float,
+        generator: torch.Generator,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The end of a trajectory, its work, and β × the rise in separation."""
-        x = self._x
+        """The end of a leapfrog step, its work, and β × the rise that was foreseen."""
+        count = self._members.shape[1]
         # Every batch gives an exact move, and a fresh one leaves nothing to overfit.
-        batch = torch.randperm(len(x), generator=generator, device=x.device)[:BATCH]
-        x, members = x[batch], self._members[:, batch]
-        strength, values = beta * self.pull, []
+        order = torch.randperm(count, generator=generator, device=trunk.device)
+        batch, slopes = order[: max(BATCH, int(_SHARE * count))], []
 
         def gradients(step: int, blocks: list[Tensor]) -> list[Tensor]:
-            with torch.set_grad_enabled(strength > 0):
-                leaf = blocks[0].detach().requires_grad_()
-                features = torch.cat(list(self._trunk.outputs(leaf, x)), 1)
-                value = separation(features, members)
-                values.append(value.detach())
-                if not value.requires_grad:
-                    return [torch.zeros_like(leaf)]
-                (slope,) = torch.autograd.grad(value.sum(), leaf)
-            return [-strength * slope.nan_to_num(0.0, 0.0, 0.0)]
+            slopes.append(beta * self._slope(blocks[0], basis_at(blocks[0]), batch))
+            return [-self.pull * slopes[-1]]
 
-        (end,), work = leapfrog([trunk], [angle / _STEPS], gradients, _STEPS, generator)
-        return end, work, beta * (values[-1] - values[0])
+        (end,), work = leapfrog([trunk], [angle], gradients, 1, generator)
+        return end, work, ((slopes[0] + slopes[1]) * (end - trunk)).sum(1) / 2
+
+    def _slope(self, trunk: Tensor, basis: Basis, batch: Tensor) -> Tensor:
+        """Of all the examples' separation, with only the batch traced to the weights.
+
+        A batch's own separation is mostly the luck of its few examples in each class.
+        """
+        with torch.enable_grad():
+            seen = basis.features.mT.detach().requires_grad_()
+            (wish,) = torch.autograd.grad(separation(seen, self._members).sum(), seen)
+            wish = wish[:, batch] * (wish.shape[1] / len(batch))
+            wish = basis.lift(wish - wish.mean(1, keepdim=True))
+            leaf = trunk.detach().requires_grad_()
+            features = self._trunk.features(leaf, batch)
+            if not features.requires_grad:
+                return torch.zeros_like(trunk)
+            (slope,) = torch.autograd.grad(
+                features, leaf, wish[:, :, : features.shape[2]]
+            )
+        return slope.nan_to_num(0.0, 0.0, 0.0)
 
     def note(self, rise: Tensor, gain: Tensor) -> None:
         self._noted.append(torch.stack([torch.ones_like(rise), rise, gain], 1))

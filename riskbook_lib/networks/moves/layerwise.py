@@ -25,6 +25,7 @@ from riskbook_lib.sampling.step_size import StepSize
 
 _MOST_STEPS = 50  # of a trajectory
 _BRIDGE = 0.7  # of the head's usual step
+_FRESH = math.pi / 2  # the angle that redraws the trunk
 _PRIOR = Boltzmann(0.0)
 _PRIOR_DRAWS = 32  # of the head, for each of the trunk
 
@@ -51,9 +52,7 @@ class LayerwiseChains(Chains):
         self._options = {name: int(value) for name, value in plan.options.items()}
         self._trunk, self._head = Trunk(scorer), Head(scorer)
         self._targets = Targets(scorer, self._head.outputs)
-        self._guide = Guide(
-            self._trunk, scorer.examples.x, self._targets.one_hot, self.tallies
-        )
+        self._guide = Guide(self._trunk, self._targets.one_hot, self.tallies)
         strong, leading = self._options["strong"], self._options["leading"]
         self._spans = {
             "strong": slice(strong),
@@ -66,7 +65,7 @@ class LayerwiseChains(Chains):
             "weak": StepSize(0.3, most=0.7, target=0.7),
             "joint": StepSize(0.15, most=0.25, target=0.7),
             "softness": StepSize(0.1, most=0.5, target=0.45, order=2),
-            "trunk": StepSize(math.pi / 2, most=math.pi / 2, target=0.35, order=2),
+            "trunk": StepSize(_FRESH, most=_FRESH, target=0.35, order=2, inertia=5),
             "surrogate": StepSize(0.1, most=0.5, target=0.33, order=2),
         }
         self.tallies["sweeps"] = np.array(0)
@@ -206,16 +205,24 @@ class LayerwiseChains(Chains):
         state, old, generator = self.state, self._basis, self._generator
         coordinates = state["coordinates"]
         angle = coordinates.new_full((), self.steps["trunk"].size)
+        features, new = coordinates, old
+
+        def basis_at(trunk: Tensor) -> Basis:
+            nonlocal features, new
+            if trunk is not state["trunk"]:
+                features = self._trunk.features(trunk)
+                if trunk.numel():
+                    new = Basis.of(features, state["patterns"][: self._directions])
+            return new
+
         if guided := self._options["guided"]:
             trunk, work, rise = self._guide.propose(
-                state["trunk"], angle, likelihood.strength, generator
+                state["trunk"], basis_at, angle, likelihood.strength, generator
             )
         else:
             trunk = rotate_towards_prior(state["trunk"], angle, generator)
             work = coordinates.new_zeros(())
-        features = self._trunk.features(trunk)
-        patterns = state["patterns"][: self._directions]
-        new = Basis.of(features, patterns) if trunk.numel() else old
+            basis_at(trunk)
         # With noise in place of its coordinates, the layer is a draw from the prior.
         free = state["remainder"] + old.lift(normal_like(coordinates, generator))
         free = rotate_towards_prior(free, angle, generator)

@@ -1,7 +1,5 @@
 """The layers below a network's dense head, and the first dense layer's inputs."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor, nn
 
@@ -28,23 +26,18 @@ class Trunk:
         self._bias_scale = scorer.scales.get(f"{first}.bias", 0.0)
         self._width = self._inputs + bool(self._bias_scale)
 
-    def outputs(self, trunk: Tensor, x: Tensor) -> Iterator[Tensor]:
-        """Each chain's trunk's outputs for `x`, (chains, chunk, inputs) at a time."""
-        parameters = self.layout.split(self.layout.weights(trunk))
-        for chunk in x.split(self._scorer.chunk_for(len(trunk))):
-            yield outputs_of_chains(
-                self._layers, parameters, chunk, self._scorer.together
-            )
-
-    def features(self, trunk: Tensor) -> Tensor:
+    def features(self, trunk: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         """Φ, as (chains, n, d), from the trunk's whitened weights."""
-        x, start = self._scorer.examples.x, 0
+        scorer, start = self._scorer, 0
+        x = scorer.examples.x[rows]
+        parameters = self.layout.split(self.layout.weights(trunk))
         features = trunk.new_empty(len(trunk), len(x), self._width)
         features[:, :, self._inputs :] = self._bias_scale
-        for values in self.outputs(trunk, x):
-            place = features.narrow(1, start, values.shape[1])[:, :, : self._inputs]
+        for chunk in x.split(scorer.chunk_for(len(trunk))):
+            values = outputs_of_chains(self._layers, parameters, chunk, scorer.together)
+            place = features.narrow(1, start, len(chunk))[:, :, : self._inputs]
             place.copy_(values * self._weight_scale)
-            start += values.shape[1]
+            start += len(chunk)
         return features
 
     def split(self, position: Tensor) -> tuple[Tensor, Tensor, Tensor]:
