@@ -19,7 +19,8 @@ def options(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", default="cpu", type=resolve_device)
     parser.add_argument("--seed", default=0, type=int)
-    parser.add_argument("--source", default="builtin", choices=["builtin", "full"])
+    sources = ["builtin", "test", "full"]
+    parser.add_argument("--source", default="builtin", choices=sources)
     return parser
 
 

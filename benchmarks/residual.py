@@ -10,7 +10,7 @@ import riskbook_lib as rb
 from benchmarks import _timing
 from riskbook_lib.networks.data import mnist
 
-DIGITS, BETA = 500, 250.0
+BETA = 250.0
 
 
 class Residual(nn.Module):
@@ -67,14 +67,20 @@ def report(curve: rb.Curve, minutes: float) -> None:
 
 
 def main() -> None:
-    options = _timing.options(__doc__, seeds=1).parse_args()
+    parser = _timing.options(__doc__, seeds=1)
+    parser.add_argument("--scored", default=500, type=int)
+    parser.add_argument("--beta-max", default=BETA, type=float)
+    parser.add_argument("--effort", default=1.0, type=float)
+    options = parser.parse_args()
     torch.set_num_threads(1)
     print(_timing.hardware(options.device), flush=True)
-    ((x, y),) = mnist(DIGITS)
+    ((x, y),) = mnist(options.scored)
     landscape = rb.NetworkLandscape(Residual(), x, y, device=options.device)
     for seed in range(options.first_seed, options.first_seed + options.seeds):
         start = _timing.clock(options.device)
-        curve = rb.risk_entropy(landscape, BETA, seed=seed)
+        curve = rb.risk_entropy(
+            landscape, options.beta_max, seed=seed, effort=options.effort
+        )
         report(curve, (_timing.clock(options.device) - start) / 60)
 
 
