@@ -412,11 +412,7 @@ def torch_prior(model):
 
 def make_landscape(network, n, n_unseen, source, split_seed, device, prior="default"):
     model = {"CNN1": cnn1, "CNN1*": cnn1_star}[network]()
-    if source == "test":  # all of these may be scored, so we hold out training digits
-        [scored] = mnist(n, source="test", seed=split_seed)
-        [unseen] = mnist(n_unseen, source="builtin", seed=split_seed)
-    else:
-        scored, unseen = mnist(n, n_unseen, source=source, seed=split_seed)
+    scored, unseen = mnist(n, n_unseen, source=source, seed=split_seed)
     prior = torch_prior(model) if prior == "torch" else None
     return rb.NetworkLandscape(
         model, *scored, holdout=unseen, prior=prior, device=device
@@ -430,11 +426,7 @@ def make_landscape(network, n, n_unseen, source, split_seed, device, prior="defa
 # %%
 usual = {"network": "CNN1", "n": long_scored, "n_unseen": 1000, "source": "full"}
 usual |= {"split_seed": seed, "device": device}
-n_test = min(5 * long_scored, 10_000)
 plans = {  # the largest β, the effort, and what differs from the usual settings
-    "test": (long_beta_max, 1.0, {"source": "test", "n": n_test}),
-    "test-half": (long_beta_max, 1.0, {"source": "test", "n": n_test // 2}),
-    "test-quarter": (long_beta_max, 1.0, {"source": "test", "n": n_test // 4}),
     "cnn1": (long_beta_max, 1.6, {}),
     "cnn1-star": (long_beta_max, 0.6, {"network": "CNN1*"}),
     "half": (300.0, 1.0, {"n": long_scored // 2}),
