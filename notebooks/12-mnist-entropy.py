@@ -16,7 +16,7 @@
 # Fill a convolutional network with random weights and show it handwritten digits. It gets
 # about nine in ten wrong. **How lucky must the draw be to do much better, with no training
 # at all?** The risk entropy answers that. Here we measure it over all 1.2 million weights
-# of one network, once in a long run that is stored with the book, and once live.
+# of one network, in long runs that are stored with the book, and in a short one live.
 
 # %% tags=["parameters"]
 n_scored = 500  # digits whose risk the live run samples
@@ -24,8 +24,10 @@ n_held_out = 250  # other digits, which are only watched
 beta_max = 100.0  # the live run's largest inverse temperature
 effort = 1.0  # scales the length of every run
 remake = ""  # long runs to make again: "all", or names with commas between
-long_scored = 2000  # digits that the long runs score
-long_beta_max = 1000.0  # the largest inverse temperature of the two longest
+long_scored = (
+    2000  # digits in the smaller long runs; the largest has five times as many
+)
+long_beta_max = 1000.0  # the largest inverse temperature of the longest runs
 seed = 0  # of the random numbers
 device = "auto"  # "cpu", "cuda", "mps" or "auto"
 
@@ -60,12 +62,14 @@ from riskbook_lib.publishing import (
     claim,
     explore,
     margin_of_error,
+    mean_with_error,
     plus_minus,
     say,
     show,
     table,
 )
 from riskbook_lib.sampling import diagnostics
+from riskbook_lib.theory import unrealisable
 
 style.use()
 generator = torch.Generator().manual_seed(seed)
@@ -359,8 +363,8 @@ show(
 # along it $\xi$, and the rest of its weights the *remainder*. A trajectory need move only $\xi$, as in the middle of [the diagram](#rb-network-moves).
 #
 # The basis is sorted roughly by how much the digits vary along each direction, as in principal component analysis. The scores are sensitive to the
-# first 64, the *strong* directions, which need short steps and many of them. The first 256 are the *leading* directions. The others
-# are *weak*: they change the scores so slowly that they can take long steps.
+# first 64, the *strong* directions, which need short steps and many of them. The next are *weak*: they change the scores so slowly that they can take long steps.
+# After the first few hundred the digits hardly care, so we leave all further directions in the remainder. They still count in the risk, and the next move refreshes them.
 #
 # **The trunk move.** A new trunk sends each digit along a new direction, which would scramble all that the head
 # has found. So we turn the dense weights to match, and give each unit the same coordinates $\xi$ in the new basis. The basis is built so that the unit then keeps,
@@ -375,7 +379,7 @@ show(
 #
 # > **Algorithm: one sweep of layerwise split HMC**
 # >
-# > 1. **Propose a trunk.** Take two leapfrog steps in its weights, with kicks that raise the separation. Compute
+# > 1. **Propose a trunk.** Take one leapfrog step in its weights, with kicks that raise the separation. Compute
 # >    its outputs for all $n$ digits, and from them the new basis.
 # > 2. **Carry the dense layer across.** Set $\xi$ aside and put standard normal noise in its place, so that the
 # >    layer is a plain draw from the prior. Give it a pCN step. Then replace its coordinates along the new basis by $\xi$.
@@ -383,9 +387,8 @@ show(
 # >    output fades linearly from the old trunk's to the new one's. This lets the head adjust.
 # > 4. **Test.** Accept steps 1 to 3 together with probability $\min(1,e^{-\beta\,\Delta R-W})$, and otherwise undo them. Here $\Delta R$ is the rise in the true
 # >    risk, and the *work* $W$ is the rise in $|v|^2/2$ that the kicks caused.
-# > 5. **Move the head,** with the trunk's outputs cached. Run one trajectory in the weak directions, one in the leading
-# >    directions, and up to twelve in the strong ones. The last two kinds move the last layer too. End each with the test of step 4, and record the risk.
-# > 6. **Repeat step 5** once.
+# > 5. **Move the head,** with the trunk's outputs cached. Run one trajectory in the weak directions, and six in the strong ones and the last layer.
+# >    End each with the test of step 4, and record the risk.
 #
 # Step 4 is our earlier test on the true energy: a rotation keeps $|z|^2+|v|^2$, so only the kicks change that term.
 # Step sizes and $\tau$ are tuned during the *burn-in*, the first sweeps at each temperature, whose risks are discarded.
@@ -412,7 +415,11 @@ def torch_prior(model):
 
 def make_landscape(network, n, n_unseen, source, split_seed, device, prior="default"):
     model = {"CNN1": cnn1, "CNN1*": cnn1_star}[network]()
-    scored, unseen = mnist(n, n_unseen, source=source, seed=split_seed)
+    if source == "test":  # all of these may be scored, so we hold out training digits
+        [scored] = mnist(n, source="test", seed=split_seed)
+        [unseen] = mnist(n_unseen, source="builtin", seed=split_seed)
+    else:
+        scored, unseen = mnist(n, n_unseen, source=source, seed=split_seed)
     prior = torch_prior(model) if prior == "torch" else None
     return rb.NetworkLandscape(
         model, *scored, holdout=unseen, prior=prior, device=device
@@ -420,20 +427,24 @@ def make_landscape(network, n, n_unseen, source, split_seed, device, prior="defa
 
 
 # %% [markdown]
-# `runs.curve` reads a stored curve. If the parameter `remake` names it, it calls `rb.risk_entropy` on that landscape instead. The main run is `cnn1`, and
-# the other four each change something about it.
+# `runs.curve` reads a stored curve. If the parameter `remake` names it, it calls `rb.risk_entropy` on that landscape instead. The main run is `test`, which scores all of MNIST's test set.
+# The next two score a half and a quarter of those digits. The rest are smaller runs for comparison, among them `cnn1`, whose 2,000 digits serve some later chapters too.
 
 # %%
 usual = {"network": "CNN1", "n": long_scored, "n_unseen": 1000, "source": "full"}
 usual |= {"split_seed": seed, "device": device}
+n_test = min(5 * long_scored, 10_000)
 plans = {  # the largest β, the effort, and what differs from the usual settings
+    "test": (long_beta_max, 1.0, {"source": "test", "n": n_test}),
+    "test-half": (long_beta_max, 1.0, {"source": "test", "n": max(n_test // 2, 2)}),
+    "test-quarter": (long_beta_max, 1.0, {"source": "test", "n": n_test // 4}),
     "cnn1": (long_beta_max, 1.6, {}),
     "cnn1-star": (long_beta_max, 0.6, {"network": "CNN1*"}),
     "half": (300.0, 1.0, {"n": long_scored // 2}),
     "torch-prior": (300.0, 0.6, {"prior": "torch"}),
     "as-live": (300.0, 1.0, {"n": 500, "n_unseen": 250, "source": "builtin"}),
 }
-runs = LongRuns("mnist-entropy", list(plans), remake)
+runs = LongRuns("mnist-entropy", [*plans, "perceptron"], remake)
 stored = {
     name: runs.curve(
         name,
@@ -446,8 +457,9 @@ stored = {
     )
     for name, (top, share, changes) in plans.items()
 }
-deep, made = stored["cnn1"], runs.provenance("cnn1")
-n_deep, beta_deep = made.settings["n"], made.settings["beta_max"]
+sizes = {name: runs.provenance(name).settings["n"] for name in stored}
+deep, made = stored["test"], runs.provenance("test")
+n_deep, beta_deep = sizes["test"], made.settings["beta_max"]
 
 # %% [markdown]
 # The live run, on the digits that we loaded at the start, takes two lines.
@@ -470,59 +482,14 @@ live_risk = curve.boltzmann_risk(live_betas)
 
 mass = deep.log_mass(deep.bin_edges[1:])
 deepest = np.flatnonzero(mass.trusted)[0]
-lowest, nats = deep.bin_edges[1 + deepest], -mass.value[deepest]
-decimals, tosses = nats / np.log(10), nats / np.log(2)
-
-
-# %% tags=["hide-input"] jupyter={"source_hidden": true}
-def draw_cooling(beta):
-    fig, (left, right) = plt.subplots(1, 2, figsize=(7.0, 3.4))
-    band(left, deep.bin_centres, deep_entropy, style.BLUE, f"stored, $n={n_deep}$")
-    band(left, curve.bin_centres, entropy, style.GREEN, f"live, $n={n_scored}$")
-    tilted = deep_entropy.value - beta * deep.bin_centres
-    shares = np.nan_to_num(np.exp(tilted - np.nanmax(tilted)))
-    low, high = 1.2 * np.nanmin(deep_entropy.value), 15
-    heights = low + 0.12 * (high - low) * shares
-    look = {"fill": True, "color": style.RED, "alpha": 0.6}
-    left.stairs(heights, deep.bin_edges, baseline=low, label="risks visited", **look)
-    left.set(xlabel="risk $r$", ylabel="entropy $s(r)$", xlim=(0, 1), ylim=(low, high))
-    left.set_title("How rare each risk is")
-    left.legend(loc="center right", handlelength=1.2, borderaxespad=0)
-    band(right, betas, boltzmann, style.BLUE, "stored, scored")
-    band(right, betas, held_out_risk, style.ORANGE, "stored, held out")
-    band(right, live_betas, live_risk, style.GREEN, "live, scored")
-    right.axvline(beta, color=style.RED, lw=1)
-    right.set(xlabel=r"inverse temperature $\beta$", ylabel="Boltzmann risk $R_B$")
-    right.set(title="Where the chains go", ylim=(0, 1))
-    right.legend(loc="upper right", frameon=True, edgecolor="none")
-    return fig
-
-
-explore(
-    draw_cooling,
-    betas[::4],
-    name="cnn1-entropy",
-    label="β",
-    start=3,
-    opening=True,
-    alt="The risk entropy of CNN1 falls ever more steeply from its peak at a risk of 0.9. "
-    "Beside it, the mean risk on scored and on held-out digits falls as beta grows.",
-    caption=rf"""**Good networks are rare, and cooling finds them.** The entropy $s(r)$ is the log density of the error rate $r$ on $n$ MNIST
-    digits, for a convolutional network with random weights. Raise $\beta$: chains that weight each network by $e^{{-\beta r}}$ then visit lower risks, on the digits that
-    score them and on {made.settings["n_unseen"]:,} held-out ones. Bins are {deep.bin_edges[1] - deep.bin_edges[0]:.2g} wide. Bands are two standard
-    errors, and any open circles failed a check of convergence. The stored run does not follow this page's parameters.""",
-)
+lowest = deep.bin_edges[1 + deepest]
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 say(rf"""
-So here is the answer, read off [the opening figure](#rb-cnn1-entropy). **About one draw in $10^{{{decimals:.0f}}}$ has a risk of {lowest:.2f} or less.** That is as deep as
-the run can be trusted, and the exponent has a standard error of {mass.stderr[deepest] / np.log(10):.1f}.
-The odds are long, yet they are those of calling {tosses:.0f} coin tosses. Those few
-bits pick out a useful classifier, in a network with {landscape.dim:,} weights to get wrong.
-Later chapters turn such a mass into [a bound on the risk](19-capacity.ipynb#with-training-errors), and
-[compute it for an infinitely wide network](20-infinite-width.ipynb#the-entropy-from-the-kernel).
+On MNIST's {n_deep:,} test digits, one draw in $10^{{{-mass.value[deepest] / np.log(10):.0f}}}$ has a risk of {lowest:.2f} or less. Before we take that for [the answer](#the-answer), we
+must ask two things. Have the chains converged? And how much of the result belongs to these particular digits?
 
-The stored run took {made.cpu_seconds / 60:.0f} CPU minutes, and the live one
+That run took {made.cpu_seconds / 60:.0f} CPU minutes, and the live one
 {curve.info["cpu_seconds"] / 60:.1f}. We [add up the whole bill](14-cifar-entropy.ipynb#what-it-cost) once all the curves are in.
 """)
 
@@ -569,30 +536,30 @@ show(
     fig,
     "cnn1-checks",
     alt="Four checks on the run, each plotted against beta with a dashed line at its limit.",
-    caption="""**Four ways to catch a stuck sampler,** for the stored run. The first two should stay below their
+    caption="""**Four ways to catch a stuck sampler,** for the main run. The first two should stay below their
     limits, and the last two above theirs.""",
 )
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 say(
-    rf"The stored run reaches $\beta={beta_deep:g}$, and is trusted up to $\beta={deep.beta_trusted:.0f}$. "
+    rf"The main run reaches $\beta={beta_deep:g}$, and is trusted up to $\beta={deep.beta_trusted:.0f}$. "
     + (deep.boltzmann_risk(beta_deep).reason or "")
-    + (
-        ""
-        if "sampler" in deep.info
-        else " It holds no record of the separation, so it has not faced check 5. Its moves also differ "
-        "in detail from those described here, though they sample the same distribution."
-    )
+    + rf" The standard error of its Boltzmann risk is at most {boltzmann.stderr.max():.3f}."
 )
+if unwatched := [f"`{name}`" for name in stored if "sampler" not in stored[name].info]:
+    say(f"""
+    The smaller runs {", ".join(unwatched)} hold no record of the separation, so they have not faced check 5. Their moves also differ
+    in detail from those described here, though they sample the same distribution.
+    """)
 claim(
     "paper",
     "Fig. 3(a), low risks",
     says=r"MCMC up to $\beta=1000$ gives the risk entropy of CNN1, but may not have equilibrated.",
     found=f"On {n_deep:,} digits, cooling and heating agree down to a risk of {lowest:.2f}, which "
-    rf"one draw in $10^{{{decimals:.0f}}}$ reaches.",
+    rf"one draw in $10^{{{-mass.value[deepest] / np.log(10):.0f}}}$ reaches.",
     verdict="replicated",
-    value=deep.beta_trusted,
-    within=(1000, np.inf),
+    value=[deep.beta_trusted, boltzmann.stderr.max()],
+    within=([1000, 0], [np.inf, 0.01]),
     stored=True,
     at="rb-cnn1-checks",
 )
@@ -746,8 +713,316 @@ table(
 )
 say(rf"""
 CNN1 falls far faster than a guesser would on the same {n_deep:,} digits. At $\beta={betas[last]:g}$, {carried_over:.0%} of its fall carries over to the held-out digits.
-The standard errors are the sampler's alone: another choice of digits would shift both columns.
+The standard errors are the sampler's alone: another choice of digits would shift both columns. The held-out digits come from MNIST's training set, which need not be exactly as hard.
 The live run ends at $\beta={beta_max:g}$ with a risk of {plus_minus(curve.boltzmann_risk(beta_max))} on its {n_scored:,} scored digits, and {plus_minus(curve.holdout_risk(beta_max))} on {n_held_out:,} held-out ones.
+""")
+
+# %% [markdown]
+# ## From a scoring set to the population
+#
+# The theory is about the *population*: all the digits that people might write. We can only score $n$ of them, so we work out how $n$ distorts the curve, and take that away.
+#
+# Write $R_n(w)$ for the risk on $n$ digits and $R(w)$ for that on the population, and $Z_n(\beta)$ and $Z(\beta)$ for their partition functions.
+# Their ratio $Z_n/Z$ is the mean of $e^{-\beta(R_n-R)}$ over networks from the population's Boltzmann distribution. Those have risks near one value $r$. Each one's $R_n$ is a mean of $n$ independent
+# errors, so the difference $R_n-R$ has a mean of zero and a variance of $r(1-r)/n$. It has two parts.
+#
+# - One part is the same for all these networks, because our digits are a little easier or harder than most. It shifts $\log Z_n$ up or down by a random amount, the *luck*,
+#   whose variance is at most $\beta^2r(1-r)/n$.
+# - The other part, $\epsilon$, differs from one network to the next. The exponential rewards a fortunate network more than it punishes an unfortunate one: if $\epsilon$ is normal with variance $v$,
+#   the mean of $e^{-\beta\epsilon}$ is $e^{\beta^2v/2}$. This is memorising. It always raises $\log Z_n$, and by an amount that goes as $1/n$, since $v$ does.
+#
+# So, while the cost $\beta/n$ of one error is small,
+#
+# $$\log Z_n(\beta)=\log Z(\beta)+\frac{c}{n}+\text{luck}, \tag{4}$$
+#
+# for some $c$ that depends on $\beta$. The entropy obeys the same law. Indeed $\log Z(\beta)$ is nearly $s(r)-\beta r$ at the risk where the entropy has slope $\beta$, so a small change in one is the same change in the other.
+#
+# Now measure on $n$ digits and on $k$ of those same digits. Draw the line through the two values against $1/n$, and follow it to $1/n=0$:
+#
+# $$\log Z\approx\log Z_n-\frac{k}{n-k}\left(\log Z_k-\log Z_n\right). \tag{5}$$
+#
+# This removes $c$. The luck is a mean over digits, and equation (5) leaves its mean over the $n-k$ digits that only the larger set has. So its variance is now at most $\beta^2r(1-r)/(n-k)$, which we add to the sampler's.
+
+
+# %%
+def extrapolate(few, many, k, n, beta, r):
+    """Equation (5), for two estimates of log Z(β), or of an entropy of slope β at r."""
+    share = k / (n - k)
+    value = many.value - share * (few.value - many.value)
+    sampling = ((1 + share) * many.stderr) ** 2 + (share * few.stderr) ** 2
+    luck = beta**2 * r * (1 - r) / (n - k)
+    trusted = np.logical_and(few.trusted, many.trusted)
+    return rb.Estimate(value, np.sqrt(sampling + luck), trusted)
+
+
+# %% [markdown]
+# ### First, where the answer is known
+#
+# For the [unrealisable perceptron](02-unrealisable-perceptron.ipynb#the-problem) we know the population's entropy exactly. We draw twenty data sets, and treat each as we shall treat
+# MNIST: measure a curve on all of it and on its first quarter, at about the same $\beta/n$. The perceptron is a dense layer with a score for each of the two classes.
+
+# %%
+GRID = np.arange(8, 50) / 100 + 0.005  # the middles of bins that are 0.01 wide
+
+
+def nested_perceptrons(p, delta, sizes, beta, effort, seed, device):
+    source = torch.Generator().manual_seed(seed)
+    y = torch.randint(2, (sizes[-1],), generator=source)
+    x = torch.randn(sizes[-1], p, generator=source)
+    x[:, 0] += delta * (2 * y - 1)
+    found = {"log_z": [], "entropy": []}
+    for n in sizes:
+        layer = torch.nn.Linear(p, 2, bias=False)
+        problem = rb.NetworkLandscape(layer, x[:n], y[:n], device=device)
+        run = rb.risk_entropy(
+            problem, beta, effort=effort, seed=2 * seed + len(found["log_z"])
+        )
+        for name, each in (
+            ("log_z", run.log_partition(beta)),
+            ("entropy", run.entropy(GRID)),
+        ):
+            found[name].append([each.value, each.stderr, each.trusted])
+    return found
+
+
+trial = {"p": 100, "delta": 2.0, "sizes": [1200, 4800], "beta": 500.0}
+perceptrons = runs.arrays(
+    "perceptron",
+    nested_perceptrons,
+    data="two Gaussian classes",
+    cases=[{"seed": seed + repeat} for repeat in range(20)],
+    effort=effort,
+    device=device,
+    **trial,
+)
+
+# %% [markdown]
+# We compare $\log Z$ at the largest $\beta$, and the entropy in each bin, with their exact values.
+
+# %%
+shape, beta_trial = (trial["p"], trial["delta"]), trial["beta"]
+bin_mass = [
+    np.exp(unrealisable.log_mass(GRID + end, *shape)) for end in (0.005, -0.005)
+]
+exact = {"log_z": unrealisable.log_partition(beta_trial, *shape)}
+exact["entropy"] = np.log((bin_mass[0] - bin_mass[1]) / 0.01)
+places = {  # the slope of the entropy, and the risk
+    "log_z": (beta_trial, unrealisable.boltzmann_risk(beta_trial, *shape)),
+    "entropy": (np.gradient(exact["entropy"], GRID), GRID),
+}
+trials = {}  # on the quarter, on the whole, and extrapolated
+for name, values in perceptrons.items():
+    pair = [rb.Estimate(*each) for each in np.moveaxis(values, 0, 2)]
+    trials[name] = [*pair, extrapolate(*pair, *trial["sizes"], *places[name])]
+
+# %% tags=["remove-input"] jupyter={"source_hidden": true}
+table(
+    ["Examples", f"Error in log *Z*({beta_trial:g})", f"Error in *s*({GRID[0]:.3f})"],
+    [
+        [
+            title,
+            plus_minus(mean_with_error(log_z.value - exact["log_z"]), 1),
+            plus_minus(mean_with_error(s.value[:, 0] - exact["entropy"][0]), 1),
+        ]
+        for title, log_z, s in zip(
+            [*(f"{n:,}" for n in trial["sizes"]), "Extrapolated"],
+            trials["log_z"],
+            trials["entropy"],
+            strict=True,
+        )
+    ],
+)
+
+# %%
+misses = {name: each[-1].value - exact[name] for name, each in trials.items()}
+covered = {
+    name: (abs(misses[name]) < 2 * each[-1].stderr)[each[-1].trusted].mean()
+    for name, each in trials.items()
+}
+
+# %% tags=["remove-input"] jupyter={"source_hidden": true}
+say(rf"""
+The table gives mean errors over the {len(misses["log_z"])} data sets. A scoring set makes good weights look commoner than they are, and the extrapolation takes that bias away. Its error bars hold too. Two standard errors
+cover the truth for {covered["log_z"]:.0%} of the trusted values of $\log Z$, and for {covered["entropy"]:.0%} of those of $s(r)$.
+""")
+claim(
+    "book",
+    "Extrapolation in $1/n$",
+    says="Nested scoring sets give the population's $\\log Z$ and entropy.",
+    found=f"For the perceptron, the mean error in $\\log Z$ is {plus_minus(mean_with_error(misses['log_z']), 1)}, "
+    f"and two standard errors cover {covered['entropy']:.0%} of the entropies.",
+    verdict="passed",
+    value=[
+        *(
+            each.mean() / stats.sem(each)
+            for each in (misses["log_z"], misses["entropy"][:, 0])
+        ),
+        covered["entropy"],
+    ],
+    within=([-4, -4, 0.9], [4, 4, 1]),
+    stored=True,
+    at="first-where-the-answer-is-known",
+)
+
+# %% [markdown]
+# ### Then for CNN1
+#
+# We extrapolate from the whole test set and its quarter. That leaves two runs over to test equation (4): the half of the test set, and the run `cnn1`, whose digits were drawn separately from all of MNIST.
+
+# %%
+quarter, n_few = stored["test-quarter"], sizes["test-quarter"]
+nested = quarter, deep
+by_size = {
+    name: stored[name].log_partition(beta_deep)
+    for name in ("test-quarter", "test-half", "test", "cnn1")
+}
+log_z = extrapolate(
+    by_size["test-quarter"],
+    by_size["test"],
+    n_few,
+    n_deep,
+    beta_deep,
+    boltzmann.value[-1],
+)
+
+known = np.flatnonzero(np.isfinite(deep_entropy.value))
+edges = deep.bin_edges[known[0] : known[-1] + 2]
+centres = (edges[1:] + edges[:-1]) / 2
+slopes = np.gradient(deep.entropy(centres).value, centres)
+entropies = (run.entropy(centres) for run in nested)
+population = extrapolate(*entropies, n_few, n_deep, slopes, centres.clip(0, 1))
+
+reached = np.round(lowest, 2)
+masses = (run.log_mass(reached) for run in nested)
+rarity = extrapolate(
+    *masses, n_few, n_deep, np.interp(reached, centres, slopes), reached
+)
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
+fig, (left, right) = plt.subplots(1, 2, figsize=(7.0, 3.4))
+inverse = [*(1000 / n for n in trial["sizes"]), 0]
+lines = np.stack([each.value for each in trials["log_z"]])
+for number, line in enumerate(lines.T):
+    label = f"_data set {number}" if number else "one data set"
+    left.plot(inverse, line, color=style.GREY, lw=0.7, alpha=0.6, label=label)
+left.plot(inverse, lines.mean(1), "o-", color=style.BLUE, label="their mean")
+left.axhline(exact["log_z"], color=style.BLACK, ls="--", lw=1.2, label="exact")
+left.set(title="Perceptron", ylabel=rf"$\log Z_n({beta_trial:g})$")
+ends = by_size["test-quarter"].value, log_z.value
+right.plot([1000 / n_few, 0], ends, color=style.BLUE, lw=1, label="_the line")
+for names, marker, colour, label in [
+    (["test-quarter", "test"], "o", style.BLUE, "fitted"),
+    (["test-half"], "D", style.GREEN, "half of the test set"),
+    (["cnn1"], "s", style.ORANGE, "other digits"),
+]:
+    points = [(1000 / sizes[n], by_size[n].value, 2 * by_size[n].stderr) for n in names]
+    face = colour if all(by_size[name].trusted for name in names) else "white"
+    right.errorbar(
+        *np.transpose(points), fmt=marker, color=colour, mfc=face, label=label
+    )
+look = {"fmt": "*", "ms": 11, "color": style.RED, "label": "population"}
+right.errorbar([0], [log_z.value], [2 * log_z.stderr], **look)
+right.set(title="CNN1", ylabel=rf"$\log Z_n({beta_deep:g})$")
+for ax in left, right:
+    ax.set_xlabel("$1000/n$")
+    ax.legend(loc="upper left", handlelength=1.2, borderaxespad=0.2)
+show(
+    fig,
+    "extrapolation",
+    alt="For a perceptron and for CNN1, log Z falls along a line as one over n goes to zero. "
+    "The perceptron's lines end, on average, at the exact value.",
+    caption=r"""**A scoring set flatters the prior, by an amount that goes as $1/n$.** Stored runs. Each line passes through the values for two nested sets, and
+    ends at its estimate for the population. Bars are two standard errors: the sampler's alone for a measured point, and with the luck of the digits for the population.""",
+)
+
+# %% [markdown]
+# How far from the line should the other two runs lie? The luck of the half is tied to that of the sets on either side of it, so what is left has a variance of at most $\beta^2r(1-r)\times2/(3n)$.
+# For digits that were drawn separately we must add the luck of both runs.
+
+# %%
+most_luck = beta_deep**2 * boltzmann.value[-1] * (1 - boltzmann.value[-1])
+off_line = {}
+for name in "test-half", "cnn1":
+    along = (1 / sizes[name] - 1 / n_deep) / (1 / n_few - 1 / n_deep)
+    weights = {name: 1, "test-quarter": -along, "test": along - 1}
+    luck = 2 / (3 * n_deep)
+    if name == "cnn1":
+        luck = 1 / sizes[name] + 1 / n_deep + along**2 * (1 / n_few - 1 / n_deep)
+    sampling = sum((w * by_size[run].stderr) ** 2 for run, w in weights.items())
+    off_line[name] = rb.Estimate(
+        sum(w * by_size[run].value for run, w in weights.items()),
+        np.sqrt(sampling + most_luck * luck),
+        all(by_size[run].trusted for run in weights),
+    )
+
+# %% tags=["remove-input"] jupyter={"source_hidden": true}
+say(rf"""
+The half misses the line by {plus_minus(off_line["test-half"], 1)} *nats*, or units of natural logarithm, and the other digits by {plus_minus(off_line["cnn1"], 1)}. The population's $\log Z({beta_deep:g})$
+is {plus_minus(log_z, 1)}, against {plus_minus(by_size["test"], 1)} on the test set. So {n_deep:,} digits are nearly enough: the correction is {1 - by_size["test"].value / log_z.value:.1%} of the value. On {sizes["cnn1"]:,} digits it is {1 - by_size["cnn1"].value / log_z.value:.0%}.
+""")
+claim(
+    "book",
+    "CNN1 in $1/n$",
+    says=r"Runs that took no part in the extrapolation lie on its line.",
+    found=f"They miss it by {plus_minus(off_line['test-half'], 1)} and {plus_minus(off_line['cnn1'], 1)} nats.",
+    verdict="passed",
+    value=[each.value / each.stderr for each in off_line.values()],
+    within=(-4, 4),
+    stored=True,
+    at="rb-extrapolation",
+)
+
+# %% [markdown]
+# ### The answer
+
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
+def draw_cooling(beta):
+    fig, (left, right) = plt.subplots(1, 2, figsize=(7.0, 3.4))
+    band(left, centres, population, style.BLUE, "population")
+    band(left, curve.bin_centres, entropy, style.GREEN, f"live, $n={n_scored}$")
+    tilted = population.value - beta * centres
+    shares = np.nan_to_num(np.exp(tilted - np.nanmax(tilted)))
+    low, high = 1.2 * np.nanmin(population.value), 15
+    heights = low + 0.12 * (high - low) * shares
+    look = {"fill": True, "color": style.RED, "alpha": 0.6}
+    left.stairs(heights, edges, baseline=low, label="risks visited", **look)
+    left.set(xlabel="risk $r$", ylabel="entropy $s(r)$", xlim=(0, 1), ylim=(low, high))
+    left.set_title("How rare each risk is")
+    left.legend(loc="center right", handlelength=1.2, borderaxespad=0)
+    band(right, betas, boltzmann, style.BLUE, "scored")
+    band(right, betas, held_out_risk, style.ORANGE, "held out")
+    band(right, live_betas, live_risk, style.GREEN, f"live, $n={n_scored}$")
+    right.axvline(beta, color=style.RED, lw=1)
+    right.set(xlabel=r"inverse temperature $\beta$", ylabel="Boltzmann risk $R_B$")
+    right.set(title="Where the chains go", ylim=(0, 1))
+    right.legend(loc="upper right", frameon=True, edgecolor="none")
+    return fig
+
+
+explore(
+    draw_cooling,
+    betas[::4],
+    name="cnn1-entropy",
+    label="β",
+    start=3,
+    opening=True,
+    alt="The risk entropy of CNN1 falls ever more steeply from its peak at a risk of 0.9. "
+    "Beside it, the mean risk on scored and on held-out digits falls as beta grows.",
+    caption=rf"""**Good networks are rare, and cooling finds them.** The entropy $s(r)$ is the log density of a convolutional network's error rate $r$ on
+    handwritten digits, when its weights are random. The curve for the whole population is extrapolated from {n_few:,} and {n_deep:,} digits. Raise $\beta$: chains that weight each network by $e^{{-\beta r}}$ then visit lower risks, on the {n_deep:,} digits that
+    score them and on {made.settings["n_unseen"]:,} held-out ones. Bins are {edges[1] - edges[0]:.2g} wide. Bands are two standard
+    errors, and any open circles failed a check of convergence. Only the live run follows this page's parameters.""",
+)
+
+# %% tags=["remove-input"] jupyter={"source_hidden": true}
+say(rf"""
+[The opening figure](#rb-cnn1-entropy) shows the population's curve. **About one draw in $10^{{{-rarity.value / np.log(10):.0f}}}$ has a risk of {reached:.2f} or less.** {"That is as deep as the runs can be trusted" if rarity.trusted else "That is not trusted"},
+and the exponent has a standard error of {rarity.stderr / np.log(10):.1f}, which includes the luck of the digits.
+The odds are long, yet they are those of calling {-rarity.value / np.log(2):.0f} coin tosses. Those few
+bits pick out a useful classifier, in a network with {landscape.dim:,} weights to get wrong.
+Later chapters turn such a mass into [a bound on the risk](19-capacity.ipynb#with-training-errors), and
+[compute it for an infinitely wide network](20-infinite-width.ipynb#the-entropy-from-the-kernel).
 """)
 
 # %% [markdown]
@@ -766,11 +1041,11 @@ trapezium = integrate.cumulative_trapezoid(betas, boltzmann.value, initial=0)
 reweighted = np.interp(boltzmann.value, deep.bin_centres, deep_entropy.value)
 shortfall = (reweighted - trapezium)[: last + 1]
 
-star = stored["cnn1-star"]
-star_entropy, star_risk = star.entropy(star.bin_centres), star.boltzmann_risk(betas)
-star_beta = betas[star_risk.trusted][-1]  # the coldest that is trusted
-star_cold = star.boltzmann_risk(star_beta)
-usual_mass, star_mass = deep.log_mass(star_cold.value), star.log_mass(star_cold.value)
+plain, star = stored["cnn1"], stored["cnn1-star"]  # on the same digits
+star_betas = betas[star.boltzmann_risk(betas).trusted]
+star_bins = star.bin_centres[star.entropy(star.bin_centres).trusted]
+star_beta, star_cold = star_betas[-1], star.boltzmann_risk(star_betas[-1])
+usual_mass, star_mass = plain.log_mass(star_cold.value), star.log_mass(star_cold.value)
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.0, 3.4))
@@ -778,11 +1053,11 @@ band(left, deep.bin_centres, deep_entropy, style.BLUE, "CNN1")
 left.plot(
     boltzmann.value[::2], trapezium[::2], "x", color=style.BLACK, label="trapezium"
 )
-band(left, star.bin_centres, star_entropy, style.PURPLE, "CNN1*")
+band(left, star_bins, star.entropy(star_bins), style.PURPLE, "CNN1*")
 left.set(title="Entropy", xlabel="risk $r$", ylabel="entropy $s(r)$", xlim=(0, 1))
 left.legend(loc="lower right")
 band(right, betas, boltzmann, style.BLUE, "CNN1")
-band(right, betas, star_risk, style.PURPLE, "CNN1*")
+band(right, star_betas, star.boltzmann_risk(star_betas), style.PURPLE, "CNN1*")
 right.set(xlabel=r"inverse temperature $\beta$", ylabel="Boltzmann risk $R_B$")
 right.set(title="Mean risk", ylim=(0, 1))
 right.legend()
@@ -792,25 +1067,24 @@ show(
     alt="The trapezium estimate lies close to the reweighted entropy of CNN1. The entropy of "
     "CNN1* falls faster, and its Boltzmann risk is higher, but far below 0.9.",
     caption=rf"""**The extra layer makes good weights rarer, but not out of reach.** Stored runs
-    of CNN1 on {n_deep:,} digits and of CNN1\* on {runs.provenance("cnn1-star").settings["n"]:,}. The crosses apply the trapezium rule to CNN1's Boltzmann risks.
-    Any open circles are not trusted.""",
+    of CNN1 on {n_deep:,} digits and of CNN1\* on {sizes["cnn1-star"]:,}, which is drawn as far as it is trusted. The crosses apply the trapezium rule to CNN1's Boltzmann risks.""",
 )
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 say(rf"""
 The trapezium rule does well here. It lies {np.nanmin(shortfall):.0f} to {np.nanmax(shortfall):.0f}
-nats (units of natural logarithm) below a curve that falls by {-trapezium[last]:.0f}. [What it misses](10-boltzmann-risk.ipynb#eq-6) is the width of each
+nats below a curve that falls by {-trapezium[last]:.0f}. [What it misses](10-boltzmann-risk.ipynb#eq-6) is the width of each
 temperature's histogram, whose logarithm changes little. Our bins add a little too, as on a steep
 slope a bin's mass lies at its upper edge.
 
 The control comes out differently. The paper finds that the risk of CNN1\* stays near 0.9 even at $\beta=1000$. Ours is trusted up to $\beta={star.beta_trusted:.0f}$,
-and at $\beta={star_beta:g}$ it has a risk of {plus_minus(star_cold)}, and {star.holdout_risk(star_beta).value:.2f} on held-out digits. Chains that
+and at $\beta={star_beta:g}$ it has a risk of {plus_minus(star_cold)}, and {star.holdout_risk(star_beta).value:.2f} on held-out digits. Cooling further can only lower the risk. Chains that
 cool too fast err towards high risks, and ours already fall this far while cooling. So lag
 cannot explain the fall, but it could explain the paper's 0.9. The paper also does not give the
 size of the extra layer or its prior; ours is linear, from 784 pixels to 784.
 
 Good weights are rarer, though. The log prior mass at risks up to {star_cold.value:.2f} is {plus_minus(star_mass, 1)},
-against {plus_minus(usual_mass, 1)} for CNN1. That does not show that losing the pixels' neighbourhoods is the cause. A random linear layer also distorts
+against {plus_minus(usual_mass, 1)} for CNN1 on the same digits. That does not show that losing the pixels' neighbourhoods is the cause. A random linear layer also distorts
 the distances between images, and we have no control that separates the two effects. Indeed, [shallow networks with no convolutions](17-attunement.ipynb#the-experiment)
 spread their risks under the prior about as widely as convolutional ones do.
 """)
@@ -820,7 +1094,7 @@ claim(
     says=r"With a dense layer before the first convolution, the Boltzmann risk stays near 0.9 "
     r"even at $\beta=1000$.",
     found=rf"It is {plus_minus(star_cold)} at $\beta={star_beta:g}$, against "
-    rf"{deep.boltzmann_risk(star_beta).value:.3f} for CNN1. At $\beta=1000$ it is {plus_minus(star.boltzmann_risk(1000))}.",
+    f"{plain.boltzmann_risk(star_beta).value:.3f} for CNN1 on the same {sizes['cnn1']:,} digits.",
     verdict="not replicated",
     value=star_cold.value + 4 * star_cold.stderr,
     within=(0, 0.8),
@@ -831,36 +1105,35 @@ claim(
 # %% [markdown]
 # ## How much is down to our choices?
 #
-# **The digits.** We want the entropy of the true risk, but measure that of the risk on $n$
-# digits. Equation (3) says that luck with those digits grows with $\beta/n$. Each set is also a
-# little easier or harder than the next. So we repeat the measurement with other sets.
+# **The digits.** Equation (4) holds for large sets. Small ones are much cheaper, so it is worth seeing how far they stray.
 #
 # **The prior.** Without biases, rescaling a layer of a ReLU network changes none of its
 # answers. So the size of each layer's weights matters only *relative to the biases*. We try
 # the variance that PyTorch starts from, $1/(3f)$ for weights and biases alike. Under it the
 # signal shrinks from layer to layer, until the last biases are about as large as it is.
 #
-# We compare each of these runs with the main one, at the largest $\beta$ at which both are trusted.
+# We compare each of these runs with the run `cnn1`, at the largest $\beta$ at which both are trusted.
 
 # %%
 variants = ["as-live", "half", "torch-prior"]
-titles = {name: f"$n={runs.provenance(name).settings['n']}$" for name in stored}
+titles = {name: f"$n={n}$" for name, n in sizes.items()}
 titles["torch-prior"] = "PyTorch's prior"
 reach, shifts = {}, {}
 for name in variants:
-    reach[name] = min(stored[name].beta_trusted, deep.beta_trusted)
-    own, main = (run.boltzmann_risk(reach[name]) for run in (stored[name], deep))
+    reach[name] = min(stored[name].beta_trusted, plain.beta_trusted)
+    own, main = (run.boltzmann_risk(reach[name]) for run in (stored[name], plain))
     error = np.hypot(own.stderr, main.stderr)
     shifts[name] = rb.Estimate(
         own.value - main.value, error, own.trusted and main.trusted
     )
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
-colours = {"as-live": style.GREEN, "half": style.SKY, "cnn1": style.BLUE}
-colours["torch-prior"] = style.RED
-warm = np.linspace(0, min(stored[name].betas[-1] for name in colours), 16)
+colours = {"as-live": style.GREEN, "half": style.SKY, "cnn1": style.ORANGE}
+colours |= {"test": style.BLUE, "torch-prior": style.RED}
+top = min(stored[name].betas[-1] for name in colours)
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.0, 3.4))
 for name, colour in colours.items():
+    warm = np.linspace(0, min(top, stored[name].beta_trusted), 16)
     band(left, warm, stored[name].boltzmann_risk(warm), colour, titles[name])
     band(right, warm, stored[name].holdout_risk(warm), colour, f"_{titles[name]}")
 for ax, title in [(left, "Scored"), (right, "Held out")]:
@@ -870,23 +1143,23 @@ left.legend(loc="lower left", handlelength=1.2, borderaxespad=0.2)
 show(
     fig,
     "sensitivity",
-    alt="The mean risks for three sizes of scoring set and for a second prior all fall from 0.9 "
+    alt="The mean risks for four sizes of scoring set and for a second prior all fall from 0.9 "
     "as beta grows, along similar paths.",
-    caption=f"""**How the digits and the prior shift the curve.** Four stored runs of
-    CNN1. The one with PyTorch's prior scores {runs.provenance("torch-prior").settings["n"]:,} digits. Each size has held-out digits of its own. Any open circles are not trusted.""",
+    caption=f"""**How the digits and the prior shift the curve.** Five stored runs of
+    CNN1, each drawn as far as it is trusted. The one with PyTorch's prior scores {sizes["torch-prior"]:,} digits. Each size has held-out digits of its own.""",
 )
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 table(
-    ["Run", "At *β*", "Its risk less the main run's"],
+    ["Run", "At *β*", f"Its risk less that on {sizes['cnn1']:,} digits"],
     [
         [titles[name], f"{reach[name]:.0f}", plus_minus(shifts[name])]
         for name in variants
     ],
 )
 say(f"""
-The choice of digits can shift the curve by more than the sampler's error. So the odds that we found above belong to the main run's digits.
-The comparison of priors is trusted down to a risk of {deep.boltzmann_risk(reach["torch-prior"]).value:.2f}.
+With a few hundred digits, the choice of them can shift the curve by more than the sampler's error.
+The comparison of priors is trusted down to a risk of {plain.boltzmann_risk(reach["torch-prior"]).value:.2f}.
 How much the prior matters at lower risks is an open question.
 """)
 
@@ -900,7 +1173,7 @@ How much the prior matters at lower risks is an open question.
 # - **The checks.** The paper could not tell whether its chains had converged. We add the reverse run.
 # - **The estimate.** We reweight whole histograms, where the paper applies the trapezium rule
 #   to their means.
-# - **The data.** We score a part of MNIST, and watch the held-out risk for what that costs.
+# - **The data.** The paper takes the risk on a scoring set for that on the population. We extrapolate from one to the other, and watch a held-out risk too.
 # - **CNN1\*.** It learns more slowly than CNN1, but it does learn.
 # - **The network.** The paper prints its convolutions with `padding=1`, and then they give more outputs than the 9,216
 #   that its dense layer expects. We use `padding=0`.

@@ -19,8 +19,8 @@
 
 # %% tags=["parameters"]
 effort = 1.0  # scales the length of every run of the sampler
-remake = ""  # long runs to make again: "all", or some of "direct, trained, digits"
-long_scored = 2000  # digits that stand for all of MNIST in the long runs
+remake = ""  # long runs to make again: "all", or names with commas between
+long_scored = 2000  # digits in the smaller long run; the others have five times as many
 long_seeds = 8  # networks trained at each size, by each optimiser
 seed = 0  # of the random numbers
 device = "auto"  # "cpu", "cuda", "mps" or "auto"
@@ -79,11 +79,11 @@ style.use()
 #
 # $$R_A(m)=\frac{\int r\,e^{s(r)}(1-r)^m\,dr}{\int e^{s(r)}(1-r)^m\,dr}. \tag{1}$$
 #
-# We load the stored entropy of [CNN1](12-mnist-entropy.ipynb#the-network-and-its-prior) on MNIST. It comes in bins, so equation (1) is a weighted average.
+# We load the stored entropy of [CNN1](12-mnist-entropy.ipynb#the-network-and-its-prior) on MNIST's test set. It comes in bins, so equation (1) is a weighted average.
 
 # %%
-curve = stored_result("mnist-entropy", "cnn1")
-n_entropy = stored_provenance()["mnist-entropy", "cnn1"].settings["n"]
+curve = stored_result("mnist-entropy", "test")
+n_entropy = stored_provenance()["mnist-entropy", "test"].settings["n"]
 risks = curve.bin_centres
 entropy = np.nan_to_num(curve.entropy(risks).value, nan=-np.inf)  # where none came
 
@@ -132,16 +132,18 @@ def sample_directly(n, source, split_seed, sizes, sweeps, seed, device):
 # instead, once for each of the `cases`, and stacks the results.
 
 # %%
-runs = LongRuns("learning-curves", ["direct", "trained", "digits"], remake)
-common = {"n": long_scored, "split_seed": seed, "seed": seed, "device": device}
+names = ["direct", "trained-test", "trained", "digits"]
+runs = LongRuns("learning-curves", names, remake)
+common = {"split_seed": seed, "seed": seed, "device": device}
+test_set = {"n": min(5 * long_scored, 10_000), "source": "test"}
 direct = runs.arrays(
     "direct",
     sample_directly,
     data="MNIST",
     cases=[{"seed": seed + pair} for pair in range(2)],
-    source="full",
     sizes=[10, 30, 100, 300],
-    sweeps=math.ceil(2 * effort),
+    sweeps=math.ceil(4 * effort),
+    **test_set,
     **common,
 )
 
@@ -208,26 +210,24 @@ def train(x, y, m, optimiser, seed, device):
 
 
 # %% [markdown]
-# The stored run trains several networks at each size, with each optimiser.
+# The stored run trains several networks at each size, with each optimiser. A second does the same on a smaller world, of 2,000 digits, which [a later chapter](16-training-ratio.ipynb) uses.
 
 
 # %%
-def train_on_mnist(n, split_seed, **options):
-    [(x, y)] = mnist(n, source="full", seed=split_seed)
+def train_on_mnist(n, split_seed, source="full", **options):
+    [(x, y)] = mnist(n, source=source, seed=split_seed)
     return train(x, y, **options)
 
 
-trained = runs.arrays(
-    "trained",
-    train_on_mnist,
-    data="MNIST",
-    cases=[
-        {"m": m, "optimiser": optimiser, "seed": seed + repeat}
-        for m in (10, 30, 100, 300)
-        for optimiser in LEARNING_RATES
-        for repeat in range(long_seeds)
-    ],
-    **common,
+cases = [
+    {"m": m, "optimiser": optimiser, "seed": seed + repeat}
+    for m in (10, 30, 100, 300)
+    for optimiser in LEARNING_RATES
+    for repeat in range(long_seeds)
+]
+trained, trained_on_fewer = (
+    runs.arrays(name, train_on_mnist, data="MNIST", cases=cases, **world, **common)
+    for name, world in [("trained-test", test_set), ("trained", {"n": long_scored})]
 )
 
 # %% [markdown]
@@ -235,7 +235,7 @@ trained = runs.arrays(
 # how many times as many examples the prediction needs to reach the same risk.
 
 # %%
-made = runs.provenance("trained").settings
+made = runs.provenance("trained-test").settings
 sizes = np.unique([case["m"] for case in made["cases"]])
 
 
@@ -314,7 +314,8 @@ table(
 say(f"""
 Each trained entry averages {adam.shape[1]} networks, tested on {made["n"]:,} digits, and {np.mean(trained["training"] == 0):.0%} of all
 the networks ended with no training error. Leaving out the digits that a network has seen raises Adam's mean risk
-by at most {seen_bonus.max():.2f}. The annealed risk counts those digits too, so the comparison is fair.
+by at most {seen_bonus.max():.2f}. The annealed risk counts those digits too, so the comparison is fair. The size of the world matters little:
+on {runs.provenance("trained").settings["n"]:,} digits the mean risk of all the trained networks is {trained_on_fewer["risk"].mean():.3f}, against {trained["risk"].mean():.3f} here.
 
 The annealed risk lies above Adam's at every size, by {excess.min():.2f} to
 {excess.max():.2f}. Put another way, it asks for {np.nanmin(needed):.0f} to
@@ -454,8 +455,8 @@ claim(
 #
 # [The paper](../book/references.md#belcher) makes this comparison in its Fig. 3(b), by the direct route, and also finds the annealed risk too high.
 #
-# - **The data.** The paper trains on MNIST's training set and tests on its test set. We draw both
-#   from the scored digits, so that all the curves describe one problem.
+# - **The data.** The paper trains on MNIST's training set and tests on its test set. We draw the training examples
+#   from the test set too, so that all the curves describe one problem.
 # - **The optimiser.** The paper names none. We show two.
 # - **The cause of the gap.** The paper puts it down to the second of our three causes, fluctuations between training sets, and allows that the first may play a part. This comparison alone
 #   cannot rule out the third.
