@@ -35,6 +35,7 @@ from riskbook_lib.sampling.plan import Settings
 from riskbook_lib.sampling.population import Population
 from riskbook_lib.sampling.schedule import Draws
 from riskbook_lib.sampling.stages import Stage
+from riskbook_lib.sampling.step_size import StepSize
 
 BETA, CHAINS = 8.0, 1200
 FACTORS = {  # of the risk, written apart from the library's
@@ -118,6 +119,52 @@ def test_the_joint_move_is_invariant_and_moves_every_weight(name, device):
 def test_a_joint_move_that_forgets_the_work_of_its_kicks_fails(monkeypatch):
     forget_the_work(monkeypatch, joint)
     assert drift(landscape("wide"), "joint")[0] > 4
+
+
+def test_the_joint_move_is_invariant_with_a_ladder_of_surrogates():
+    score, moved = drift(landscape("wide"), "joint", rungs=2)
+    assert score < 4
+    assert moved.min() > 0.3
+
+
+def test_the_reflection_is_its_own_inverse_and_puts_the_mean_on_the_last_axis():
+    generator = torch.Generator().manual_seed(0)
+    rows, features = torch.rand(2, 3, 7, 5, generator=generator)
+    reflected = joint.reflect(rows, features)
+    assert torch.allclose(joint.reflect(reflected, features), rows, atol=1e-5)
+    mean = features.mean(1, keepdim=True)
+    along = (rows @ mean.mT / mean.norm(dim=2, keepdim=True))[:, :, 0]
+    assert torch.allclose(reflected[:, :, -1].abs(), along, atol=1e-5)
+
+
+@pytest.mark.parametrize("move", ["trunk", "strong"])
+def test_moves_are_invariant_with_most_directions_in_the_remainder(move):
+    score, moved = drift(landscape("wide"), move, directions=2)
+    assert score < 4
+    assert moved[20] > 0.3
+
+
+@torch.no_grad()
+def test_the_directions_follow_the_temperature_and_the_chains_stay_put(monkeypatch):
+    problem = landscape("wide")
+    chains = chains_at(problem, start := exact_draws(problem)[:5], directions=1)
+    monkeypatch.setattr(chains, "_moves", lambda *_: [{"risk": chains.risks}])
+    counts = []
+    for force in 0.9, 1.9, 1e6, 0.9:
+        chains.sweep(Boltzmann((force * EXAMPLES) ** 0.5), record=False)
+        counts.append(chains.state["coordinates"].shape[2])
+        assert torch.allclose(chains.position(), start, atol=1e-3)
+    assert counts == [1, 2, len(chains.state["patterns"]), 1]
+
+
+def test_inertia_keeps_a_step_from_collapsing_after_two_refusals():
+    sizes = []
+    for inertia in 1, 5:
+        step = StepSize(1.0, most=2.0, target=0.35, order=2, inertia=inertia)
+        step.note(torch.zeros(2))
+        step.adapt()
+        sizes.append(step.size)
+    assert sizes == pytest.approx([0.699, 0.870], abs=1e-3)
 
 
 @pytest.mark.parametrize("move", ["trunk", "strong", "joint"])
