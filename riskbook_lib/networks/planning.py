@@ -106,6 +106,7 @@ def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
         options["trajectories"] = 3
     elif "directions" in options:
         options |= {"leading": _STRONG, "longest": 12, "bridge": 5, "trajectories": 6}
+        options["rounds"] = 3  # a round costs a sixth of a move of the trunk
     plan = Plan(
         groups=chains * copies,
         group_size=1,
