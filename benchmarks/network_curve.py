@@ -14,7 +14,7 @@ from riskbook_lib.sampling.plan import Settings
 
 
 def report(curve: rb.Curve, gigabytes: float | None) -> None:
-    minutes = curve.info["seconds"] / 60
+    hours = curve.info["seconds"] / 3600
     density, rows, gaps = curve._density, [], []
     for beta in curve.betas:
         _, _, gap, error = density.compare(partial(density.mean_excess, beta=beta))
@@ -35,21 +35,17 @@ def report(curve: rb.Curve, gigabytes: float | None) -> None:
         -fit.free[0, -1] - curve.betas[-1] * density.floor
         for fit in (density.cooling, density.heating)
     )
-    scored, coldest = curve.info["examples"], curve.betas[-1]
-    apart = abs(cooling - heating) / abs(cooling + heating) * 2
-    worst = f"{max(gaps):.3f}, at β = {curve.betas[np.argmax(gaps)]:.0f}"
-    log_z = f"{apart:.1%}: {cooling:.1f} and {heating:.1f}"
+    scored, worst = curve.info["examples"], curve.betas[np.argmax(gaps)]
+    print(f"Largest gap in R_B: {max(gaps):.3f}, at β = {worst:.0f}.")
+    print(f"The last log Z: {cooling:.1f} by cooling, {heating:.1f} by heating.")
+    error, trusted = curve.boltzmann_risk(curve.betas).stderr.max(), curve.beta_trusted
     _timing.print_targets(
         [
-            (
-                "At least 2,000 digits, to β = 1,000",
-                f"{scored:,}, to {coldest:,.0f}",
-                scored >= 2000 and coldest >= 1000,
-            ),
-            ("45 minutes of wall time", f"{minutes:.1f}", minutes <= 45),
-            *([("4 GB", f"{gigabytes:.1f}", gigabytes <= 4)] if gigabytes else []),
-            ("R_B agrees within 0.02 at every β", worst, max(gaps) <= 0.02),
-            ("The last log Z agrees within 3%", log_z, apart <= 0.03),
+            ("10,000 digits", f"{scored:,}", scored >= 10_000),
+            ("Trusted to β = 1,000", f"{trusted:,.0f}", trusted >= 1000),
+            ("Standard errors of R_B under 0.01", f"{error:.3f}", error < 0.01),
+            ("3 hours of wall time", f"{hours:.1f}", hours <= 3),
+            *([("6 GB", f"{gigabytes:.1f}", gigabytes <= 6)] if gigabytes else []),
         ]
     )
 
@@ -60,7 +56,7 @@ def main() -> None:
     parser.add_argument("--held-out", default=1000, type=int)
     parser.add_argument("--chains", type=int)
     parser.add_argument("--beta-max", default=1000.0, type=float)
-    parser.add_argument("--effort", default=1.6, type=float)
+    parser.add_argument("--effort", default=1.0, type=float)
     parser.add_argument("--save", type=Path, help="where to keep the curve")
     parser.add_argument("--stored", help="report on this run of mnist-entropy instead")
     options = parser.parse_args()

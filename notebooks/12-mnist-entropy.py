@@ -387,8 +387,8 @@ show(
 # >    output fades linearly from the old trunk's to the new one's. This lets the head adjust.
 # > 4. **Test.** Accept steps 1 to 3 together with probability $\min(1,e^{-\beta\,\Delta R-W})$, and otherwise undo them. Here $\Delta R$ is the rise in the true
 # >    risk, and the *work* $W$ is the rise in $|v|^2/2$ that the kicks caused.
-# > 5. **Move the head,** with the trunk's outputs cached. Run one trajectory in the weak directions, and six in the strong ones and the last layer.
-# >    End each with the test of step 4, and record the risk.
+# > 5. **Move the head,** with the trunk's outputs cached. Run one trajectory in the weak directions, then six in the strong ones and the last layer,
+# >    and do all that three times. End each trajectory with the test of step 4, and record the risk.
 #
 # Step 4 is our earlier test on the true energy: a rotation keeps $|z|^2+|v|^2$, so only the kicks change that term.
 # Step sizes and $\tau$ are tuned during the *burn-in*, the first sweeps at each temperature, whose risks are discarded.
