@@ -85,7 +85,7 @@ runs = LongRuns("training-ratio", names, remake)
 #
 # $$\log p(r\mid D)=\log Z(D)+\log P(r\mid D)-s(r). \tag{1}$$
 #
-# We [already have $s(r)$](12-mnist-entropy.ipynb#rb-cnn1-entropy). For the other two terms we need a Gibbs learner that can also weigh its
+# We [already have $s(r)$](12-mnist-entropy.ipynb#the-measurement), from the run `cnn1` on 2,000 digits. For the other two terms we need a Gibbs learner that can also weigh its
 # version space.
 #
 # ## A Gibbs learner for a network
@@ -868,8 +868,8 @@ claim(
 # This is one network, one prior and one data set, with at most 300 examples. The shape of
 # $P(r\mid D)$ is assumed. And the reverse run starts where the forward run ended, so a part of the version
 # space that no chain found would go unnoticed. For the same reason, lower layers that hardly moved would leave both integrals too low.
-# `rb.version_space` checks for that, but the stored runs that come with the book were made by
-# [an earlier version of the sampler](12-mnist-entropy.ipynb#has-it-converged), whose verdicts rest on the gap between the two integrals alone.
+# `rb.version_space` checks for that, but the stored runs that come with the book hold no record
+# of those layers, so their verdicts rest on the gap between the two integrals alone.
 #
 # Others have compared random networks that fit with trained ones, and they do not all agree.
 # [Mingard et al. (2021)](../book/references.md#mingard2021) approximate the random ones by a Gaussian

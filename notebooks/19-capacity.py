@@ -847,7 +847,7 @@ print(f"By the library: {plus_minus(space.risk_bound(delta))}")
 print(f"By counting:    {by_counting:.3f}")
 
 # %% [markdown]
-# Equation (7) reaches larger data sets, because the [stored risk entropy of CNN1](12-mnist-entropy.ipynb#rb-cnn1-entropy) holds all that it needs.
+# Equation (7) reaches larger data sets, because the risk entropy of the [stored run `cnn1`](12-mnist-entropy.ipynb#the-measurement) holds all that it needs.
 # Take for $Q$ the [Boltzmann distribution](10-boltzmann-risk.ipynb#eq-1) $P_0\,e^{-\beta\hat R}/Z(\beta)$ on the $n=2{,}000$ digits of the pool. Then
 # $\mathrm{KL}=-\beta\hat R_Q-\log Z(\beta)$. The pool is now the training set, and the population is MNIST, by Hoeffding's argument again.
 # Since the theorem holds for every $Q$ at once, we may choose $\beta$ after looking.

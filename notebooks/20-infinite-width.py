@@ -528,7 +528,7 @@ claim(
 # %% [markdown]
 # ## The entropy, from the kernel
 #
-# Now we cool the Gaussian process on the very digits that [scored CNN1](12-mnist-entropy.ipynb#the-measurement), down to the same temperature. The run takes minutes, so
+# Now we cool the Gaussian process on the very digits that scored CNN1 in [the run `cnn1`](12-mnist-entropy.ipynb#the-measurement), down to the same temperature. The run takes minutes, so
 # `runs.arrays` reads its stored result unless the parameter `remake` names it.
 
 
