@@ -140,7 +140,6 @@ PROBLEMS = {  # the network and its labels
 }
 runs = LongRuns("cifar-entropy", [*PROBLEMS, "digits"], remake)
 usual = {"n_unseen": 1000, "label_seed": seed + 1, "device": device}
-sizes = dict.fromkeys(PROBLEMS, long_scored) | {"random": min(long_scored, 2000)}
 stored = {
     name: runs.curve(
         name,
@@ -149,7 +148,7 @@ stored = {
         beta_max=long_beta_max,
         effort=effort,
         seed=seed,
-        settings=usual | {"network": network, "labels": labels, "n": sizes[name]},
+        settings=usual | {"network": network, "labels": labels, "n": long_scored},
     )
     for name, (network, labels) in PROBLEMS.items()
 }
