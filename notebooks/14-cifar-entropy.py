@@ -222,9 +222,8 @@ explore(
 # %%
 def difference(first, second):
     error = np.hypot(first.stderr, second.stderr)
-    return rb.Estimate(
-        first.value - second.value, error, first.trusted and second.trusted
-    )
+    trusted = np.logical_and(first.trusted, second.trusted)
+    return rb.Estimate(first.value - second.value, error, trusted)
 
 
 sound = min(curve.beta_trusted for curve in stored.values())
@@ -262,43 +261,70 @@ claim(
 #
 # Trained convolutional networks beat MLPs on photographs, so we might expect CNN2 to have the gentler curve, and the lower Boltzmann risk. The paper reports just that.
 #
-# We can compare the two risks at several $\beta$. But those estimates share their samples, and picking the clearest would overstate the evidence. One number covers the whole range.
-# The partition function $Z(\beta)$ is the prior mean of $e^{-\beta R}$, so $R_B=-d\log Z/d\beta$. The area between two curves of $R_B$ is therefore the difference in $\log Z$, and the network with
-# the larger $Z$ has the lower risk on average.
+# We compare the two risks at every $\beta$, on the scored images and on the held-out ones. But those estimates share their samples, and picking the clearest would overstate the evidence. So we also
+# take one number that covers the whole range. The partition function $Z(\beta)$ is the prior mean of $e^{-\beta R}$, so $R_B=-d\log Z/d\beta$. The area between two curves of $R_B$ is therefore the
+# difference in $\log Z$, and the network with the larger $Z$ has the lower risk on average.
 
 # %%
 rivals = stored["mlp"], stored["cnn2"]
-steps = sound * np.arange(1, 6) / 5
+held_out = {
+    name: run.holdout_risk(betas)
+    for name, run in stored.items()
+    if run.info["held_out"]
+}
+steps = sound * np.array([0.1, 0.2, 0.4, 0.7, 1])
 leads = [difference(*(run.boltzmann_risk(beta) for run in rivals)) for beta in steps]
-area = difference(*(run.log_partition(sound) for run in rivals))
+area = difference(*(run.log_partition(sound) for run in reversed(rivals)))
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
+fig, ax = plt.subplots(figsize=(5.6, 3.4))
+for risks, colour, label in [
+    (held_out, style.ORANGE, "held out"),
+    (boltzmann, style.BLUE, "scored"),
+]:
+    if risks:
+        band(ax, betas, difference(risks["mlp"], risks["cnn2"]), colour, label)
+ax.axhline(0, color=style.BLACK, ls="--", lw=1.2)
+ax.set(xlabel=r"inverse temperature $\beta$", ylabel="the MLP's risk less CNN2's")
+ax.legend(loc="upper left")
+show(
+    fig,
+    "architectures",
+    alt="The difference between the mean risks of the MLP and CNN2, plotted against beta.",
+    caption=f"""**Which network is ahead?** Above the dashed line CNN2 has the lower risk, and below it the MLP has. Both stored runs score the same {n:,} images.
+    Bands are two standard errors, and any open circles are not trusted.""",
+)
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 table(
-    ["*β*", "The MLP's risk less CNN2's"],
+    ["*β*", "CNN2's risk", "The MLP's less CNN2's", "In standard errors"],
     [
-        [f"{beta:.0f}", plus_minus(lead, 4)]
+        [
+            f"{beta:.0f}",
+            f"{stored['cnn2'].boltzmann_risk(beta).value:.3f}",
+            plus_minus(lead, 4),
+            f"{lead.value / lead.stderr:+.1f}".replace("-", "−"),
+        ]
         for beta, lead in zip(steps, leads, strict=True)
     ],
 )
 say(rf"""
-The MLP's $\log Z({sound:.0f})$ less CNN2's is {plus_minus(area, 1)}. That is {abs(area.value) / area.stderr:.1f} standard errors in favour of
-{"the MLP, and so not in the expected direction" if area.value > 0 else "CNN2"}, from one run of each network.
+CNN2's $\log Z({sound:.0f})$ less the MLP's is {plus_minus(area, 1)}. That is {abs(area.value) / area.stderr:.1f} standard errors in favour of
+{"CNN2" if area.value > 0 else "the MLP"}, from one run of each network.
 
-The comparison covers only risks above {warm["mlp"].value:.2f}, and the curves may
-well cross lower down. Their order near the top could also depend on the prior, which the
-paper does not state, or on how fast each network's chains move.
+The comparison covers only risks above {warm["mlp"].value:.2f}, and trained networks reach far lower ones. The order could also depend on the prior, which the
+paper does not state.
 """)
 claim(
     "paper",
     "Fig. 4, CNN2 and the MLP",
     says="On CIFAR-10 the entropy falls more slowly for CNN2 than for the MLP.",
-    found=rf"Near chance the MLP seems to lead: its $\log Z({sound:.0f})$ is higher by {plus_minus(area, 1)}. "
-    f"The comparison is trusted only at risks above {warm['mlp'].value:.2f}, and the order below that is open.",
+    found=rf"CNN2's $\log Z({sound:.0f})$ less the MLP's is {plus_minus(area, 1)}.",
     verdict="inconclusive",
     value=area.value / area.stderr,
-    within=(2, np.inf),
+    within=(-4, 4),
     stored=True,
-    at="does-the-architecture-matter",
+    at="rb-architectures",
 )
 
 # %% [markdown]
@@ -309,13 +335,7 @@ claim(
 
 # %%
 both = min(stored[name].beta_trusted for name in ("teacher", "random"))
-costs = {"curve": betas / n, "here": both / n, "all": both / 10_000, "cold": 1000 / n}
-guessing = {key: special.expit(np.log(9) - b) for key, b in costs.items()}
-held_out = {
-    name: run.holdout_risk(betas)
-    for name, run in stored.items()
-    if run.info["held_out"]
-}
+guessing, guessed = (special.expit(np.log(9) - beta / n) for beta in (betas, both))
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.0, 3.6))
@@ -324,7 +344,7 @@ for name, colour in COLOURS.items():
 for name, risk in held_out.items():
     band(right, betas, risk, COLOURS[name], f"_{titles[name]}")
 look = {"ls": "--", "color": style.BLACK, "lw": 1.2}
-left.plot(betas, guessing["curve"], label="guessing", **look)
+left.plot(betas, guessing, label="guessing", **look)
 right.axhline(0.9, **look)
 limits = left.get_ylim()[0] - 0.02, 0.92
 for ax, title in [(left, "Scored"), (right, "Held out")]:
@@ -350,8 +370,6 @@ memorised_error = memorised * np.hypot(
     *(r.stderr / (0.9 - r.value) for r in (taught, control))
 )
 learnt = difference(control, taught)
-memorised_on_all = (0.9 - guessing["all"]) / (0.9 - guessing["all"] + learnt.value)
-cold = stored["teacher"].boltzmann_risk(1000)  # the paper's largest β
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 table(
@@ -364,17 +382,11 @@ table(
         ]
         for name in ("teacher", "random")
     ]
-    + [["Guessing", f"{guessing['here']:.3f}", "0.900"]],
+    + [["Guessing", f"{guessed:.3f}", "0.900"]],
 )
-say(
-    rf"""Memorising alone accounts for {memorised:.0%} ± {memorised_error:.0%} of CIFAR-10\*'s fall from 0.9. That share belongs to {n:,} images, since memorising goes as $\beta/n$. """
-    + (
-        f"If the rest of the fall stayed as it is, the formula would put the share at about {memorised_on_all:.0%} on all 10,000 test images. We have not run that."
-        if n < 10_000
-        else ""
-    )
-)
-say(f"""
+say(rf"""
+Memorising alone accounts for {memorised:.0%} ± {memorised_error:.0%} of CIFAR-10\*'s fall from 0.9. That share belongs to {n:,} images: memorising goes as $\beta/n$, so it would vanish for the whole population.
+
 The rest of the fall is {plus_minus(learnt)}, which is {learnt.value / learnt.stderr:.1f} standard errors from zero. It has a natural source: even a teacher of nonsense tends to give
 similar images the same answer, and its student can pick that up.
 """)
@@ -382,14 +394,11 @@ claim(
     "paper",
     r"§5, CIFAR-10\* when cold",
     says=r"The Boltzmann risk is only slightly below 0.9, even at $\beta=1000$.",
-    found=rf"Our run is trusted to $\beta={stored['teacher'].beta_trusted:.0f}$. At $\beta={both:.0f}$ the risk is {plus_minus(taught)}, and purely random "
-    rf"labels give {memorised:.0%} of that fall. At $\beta=1000$ it is {plus_minus(cold)}, but on our "
-    f"{n:,} images guessing alone would give {guessing['cold']:.3f}.",
-    verdict="inconclusive",
-    # The cold value is not trusted, and cannot be told from guessing.
-    value=[cold.trusted, cold.value],
-    expected=[False, guessing["cold"]],
-    tolerance=[0, 2 * cold.stderr],
+    found=rf"At $\beta={both:.0f}$ it is {plus_minus(taught)} on {n:,} images, and purely random "
+    f"labels give {memorised:.0%} of that fall.",
+    verdict="replicated",
+    value=[both, taught.value],
+    within=([1000, 0.85], [np.inf, 0.9]),
     stored=True,
     at="rb-memorising",
 )
@@ -397,10 +406,10 @@ claim(
     "book",
     "Random labels on CIFAR-10",
     says="With random labels, the Boltzmann risk is about that of independent guesses.",
-    found=rf"At $\beta={both:.0f}$ it is {plus_minus(control)}, and the formula gives {guessing['here']:.3f}.",
+    found=rf"At $\beta={both:.0f}$ it is {plus_minus(control)}, and the formula gives {guessed:.3f}.",
     verdict="passed",
     value=control.value,
-    expected=guessing["here"],
+    expected=guessed,
     tolerance=4 * control.stderr,
     stored=True,
     at="rb-memorising",
@@ -611,9 +620,8 @@ say(rf"""
 They took {hours["replicas"]:.1f} hours of processor time in all, and those of the other chapters another
 {hours["others"]:.1f}. Trial runs are not counted. The paper reports 1,472 hours on RTX 8000 GPUs.
 
-The two bills do not buy the same thing. We score {n:,} of CIFAR-10's 10,000 test images. Each curve was cooled and heated once.
-Our four curves reach $\beta={top:g}$, and all are trusted to $\beta={sound:.0f}$. To go deeper, remake them with a larger `effort`;
-`long_scored` sets the number of images.
+The two bills do not buy quite the same thing. We score {n:,} of CIFAR-10's 10,000 test images, and hold out the rest. Each curve was cooled once and heated once, where the paper
+made several independent runs. To go deeper than $\beta={top:g}$, remake the curves with a larger `long_beta_max`.
 """)
 
 # %% [markdown]
