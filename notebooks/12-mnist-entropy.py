@@ -537,7 +537,7 @@ show(
     "cnn1-checks",
     alt="Four checks on the run, each plotted against beta with a dashed line at its limit.",
     caption="""**Four ways to catch a stuck sampler,** for the main run. The first two should stay below their
-    limits, and the last two above theirs.""",
+    limits, and the last two above theirs. Each point rests on only a few chains, so the checks are noisy, and a narrow pass could have been a narrow failure.""",
 )
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
@@ -842,8 +842,8 @@ covered = {
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 say(rf"""
-The table gives mean errors over the {len(misses["log_z"])} data sets. A scoring set makes good weights look commoner than they are, and the extrapolation takes that bias away. Its error bars hold too. Two standard errors
-cover the truth for {covered["log_z"]:.0%} of the trusted values of $\log Z$, and for {covered["entropy"]:.0%} of those of $s(r)$.
+The table gives mean errors over the {len(misses["log_z"])} data sets. A scoring set makes good weights look commoner than they are, and the extrapolation takes that bias away. Two standard errors
+cover the truth for {covered["log_z"]:.0%} of the trusted values of $\log Z$, and for {covered["entropy"]:.0%} of those of $s(r)$. Exact error bars would cover 95%; ours are cautious, as they allow for the most luck that there can be.
 """)
 claim(
     "book",
@@ -923,6 +923,8 @@ for names, marker, colour, label in [
 look = {"fmt": "*", "ms": 11, "color": style.RED, "label": "population"}
 right.errorbar([0], [log_z.value], [2 * log_z.stderr], **look)
 right.set(title="CNN1", ylabel=rf"$\log Z_n({beta_deep:g})$")
+low, high = right.get_ylim()
+right.set_ylim(low, high + 0.3 * (high - low))  # room for the legend
 for ax in left, right:
     ax.set_xlabel("$1000/n$")
     ax.legend(loc="upper left", handlelength=1.2, borderaxespad=0.2)
@@ -957,8 +959,11 @@ for name in "test-half", "cnn1":
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 say(rf"""
-The half misses the line by {plus_minus(off_line["test-half"], 1)} *nats*, or units of natural logarithm, and the other digits by {plus_minus(off_line["cnn1"], 1)}. The population's $\log Z({beta_deep:g})$
-is {plus_minus(log_z, 1)}, against {plus_minus(by_size["test"], 1)} on the test set. So {n_deep:,} digits are nearly enough: the correction is {1 - by_size["test"].value / log_z.value:.1%} of the value. On {sizes["cnn1"]:,} digits it is {1 - by_size["cnn1"].value / log_z.value:.0%}.
+The half misses the line by {plus_minus(off_line["test-half"], 1)} *nats*, or units of natural logarithm. The other digits miss it by {plus_minus(off_line["cnn1"], 1)}, which is a loose test: on {sizes["cnn1"]:,} digits
+the luck can be as large as the memorising, and hide it. That is why we use nested sets, which share much of their luck.
+
+The population's $\log Z({beta_deep:g})$ is {plus_minus(log_z, 1)}, against {plus_minus(by_size["test"], 1)} on the test set. So {n_deep:,} digits are nearly enough: the correction is
+{1 - by_size["test"].value / log_z.value:.1%} of the value, where on {n_few:,} digits it is {1 - by_size["test-quarter"].value / log_z.value:.0%}.
 """)
 claim(
     "book",
@@ -981,7 +986,7 @@ def draw_cooling(beta):
     fig, (left, right) = plt.subplots(1, 2, figsize=(7.0, 3.4))
     band(left, centres, population, style.BLUE, "population")
     band(left, curve.bin_centres, entropy, style.GREEN, f"live, $n={n_scored}$")
-    tilted = population.value - beta * centres
+    tilted = deep.entropy(centres).value - beta * centres
     shares = np.nan_to_num(np.exp(tilted - np.nanmax(tilted)))
     low, high = 1.2 * np.nanmin(population.value), 15
     heights = low + 0.12 * (high - low) * shares
