@@ -314,7 +314,7 @@ table(
 say(f"""
 Each trained entry averages {adam.shape[1]} networks, tested on {made["n"]:,} digits, and {np.mean(trained["training"] == 0):.0%} of all
 the networks ended with no training error. Leaving out the digits that a network has seen raises Adam's mean risk
-by at most {seen_bonus.max():.2f}. The annealed risk counts those digits too, so the comparison is fair. The size of the world matters little:
+by at most {seen_bonus.max():.3f}. The annealed risk counts those digits too, so the comparison is fair. The size of the world matters little:
 on {runs.provenance("trained").settings["n"]:,} digits the mean risk of all the trained networks is {trained_on_fewer["risk"].mean():.3f}, against {trained["risk"].mean():.3f} here.
 
 The annealed risk lies above Adam's at every size, by {excess.min():.2f} to
