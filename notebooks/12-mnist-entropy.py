@@ -524,6 +524,7 @@ say(f"""
 # [The manual](../book/manual/samplers.md#checks) has the full list. These checks can catch a failure, but cannot prove success: a region that neither run finds stays invisible.
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
+unwatched = [f"`{name}`" for name in stored if "sampler" not in stored[name].info]
 fig = deep.plot_diagnostics()
 fig.set_size_inches(4.8, 6.8)
 column = fig.add_gridspec(4, 1)
@@ -546,11 +547,12 @@ say(
     + (deep.boltzmann_risk(beta_deep).reason or "")
     + rf" The standard error of its Boltzmann risk is at most {boltzmann.stderr.max():.3f}."
 )
-if unwatched := [f"`{name}`" for name in stored if "sampler" not in stored[name].info]:
-    say(f"""
-    The smaller runs {", ".join(unwatched)} hold no record of the separation, so they have not faced check 5. Their moves also differ
-    in detail from those described here, though they sample the same distribution.
-    """)
+say(
+    f"The smaller runs {', '.join(unwatched)} hold no record of the separation, so they have not faced check 5. Their moves also differ "
+    "in detail from those described here, though they sample the same distribution."
+    if unwatched
+    else ""
+)
 claim(
     "paper",
     "Fig. 3(a), low risks",

@@ -210,7 +210,7 @@ def train(x, y, m, optimiser, seed, device):
 
 
 # %% [markdown]
-# The stored run trains several networks at each size, with each optimiser. A second does the same on a smaller world, of 2,000 digits, which [a later chapter](16-training-ratio.ipynb) uses.
+# The stored run trains several networks at each size, with each optimiser. A second does the same on a smaller world, of 2,000 digits, which [a later chapter](16-training-ratio.ipynb#splitting-the-gap) uses.
 
 
 # %%
