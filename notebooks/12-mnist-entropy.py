@@ -890,9 +890,9 @@ log_z = extrapolate(
 known = np.flatnonzero(np.isfinite(deep_entropy.value))
 edges = deep.bin_edges[known[0] : known[-1] + 2]
 centres = (edges[1:] + edges[:-1]) / 2
-slopes = np.gradient(deep.entropy(centres).value, centres)
-entropies = (run.entropy(centres) for run in nested)
-population = extrapolate(*entropies, n_few, n_deep, slopes, centres.clip(0, 1))
+on_few, on_all = (run.entropy(centres) for run in nested)
+slopes = np.gradient(on_all.value, centres)
+population = extrapolate(on_few, on_all, n_few, n_deep, slopes, centres.clip(0, 1))
 
 reached = np.round(lowest, 2)
 masses = (run.log_mass(reached) for run in nested)
@@ -988,7 +988,7 @@ def draw_cooling(beta):
     fig, (left, right) = plt.subplots(1, 2, figsize=(7.0, 3.4))
     band(left, centres, population, style.BLUE, "population")
     band(left, curve.bin_centres, entropy, style.GREEN, f"live, $n={n_scored}$")
-    tilted = deep.entropy(centres).value - beta * centres
+    tilted = on_all.value - beta * centres
     shares = np.nan_to_num(np.exp(tilted - np.nanmax(tilted)))
     low, high = 1.2 * np.nanmin(population.value), 15
     heights = low + 0.12 * (high - low) * shares
