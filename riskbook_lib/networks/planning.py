@@ -80,12 +80,12 @@ def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
     (units, inputs), effort = shapes[0], settings.effort
     head_work = count * sum(math.prod(shape) for shape in shapes)
     cheap = head_work <= _CHEAP_HEAD and scorer.work <= _CHEAP_PASS
-    # Longer runs cure lag and more chains do not, so populations multiply late.
-    copies = max(1, math.isqrt(int(effort / 2)))
-    chains, length = (16, 12) if scorer.small else (4, 3)
-    sweeps = math.ceil(length * effort / copies)
     # Whether arithmetic, and not torch's overhead, takes most of a step's time.
     large = not scorer.small and count > BATCH
+    # Longer runs cure lag and more chains do not, so populations multiply late.
+    copies = 1 if large and settings.chains else max(1, math.isqrt(int(effort / 2)))
+    chains, length = (16, 12) if scorer.small else (4, 3)
+    sweeps = math.ceil(length * effort / copies)
     labelled = scorer.loss in (zero_one, cross_entropy)
     has_trunk = any(scorer.scales[name] for name in _trunk_parameters(scorer))
     options = {"strong": _STRONG, "leading": _LEADING, "trunk_every": 1, "bridge": 1}
@@ -102,6 +102,8 @@ def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
     elif shapes[1:] and units > _WIDE:  # a step through the first layer is then dear
         options |= {"strong": 0, "bridge": 12 if large else 2, "rounds": 1}
         options |= {"steps": 320, "trajectories": 12 if large else 24}
+        if options["guided"]:  # the trunk lags long after the head has settled
+            options |= {"bridge": 8, "trajectories": 3}
     elif min(count, inputs + 1) <= _STRONG:  # each trajectory moves everything
         options["trajectories"] = 3
     elif "directions" in options:

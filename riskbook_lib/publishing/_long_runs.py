@@ -74,6 +74,7 @@ class LongRuns:
         seed: int = 0,
         effort: float = 1.0,
         kernel: str = "auto",
+        chains: int | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> "Curve":
         """The risk entropy of `make_landscape(**settings)`. `data` names its data."""
@@ -82,6 +83,7 @@ class LongRuns:
         from riskbook_lib.sampling.workers import IdleWorkersWarning
 
         sampler = {"beta_max": float(beta_max), "effort": effort, "kernel": kernel}
+        sampler |= {"chains": chains} if chains else {}
         settings = dict(settings or {})
         if clash := settings.keys() & sampler.keys():
             raise ValueError(f"Give {', '.join(clash)} directly, and not in settings.")
@@ -98,6 +100,7 @@ class LongRuns:
                 seed=seed,
                 effort=effort,
                 kernel=kernel,
+                chains=chains,
                 checkpoint=folder / "checkpoint.npz",
                 executor=executor,
             )

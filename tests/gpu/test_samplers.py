@@ -194,6 +194,33 @@ def test_more_chains_take_no_more_launches(kernel, loss):
     assert many == few
 
 
+def test_chains_that_each_fill_the_gpu_take_turns_and_score_the_same(monkeypatch):
+    def scored():
+        gpu.launches.clear()
+        leaf = position.clone().requires_grad_()
+        risks = landscape._scorer.risk(leaf)
+        (slopes,) = torch.autograd.grad(risks.sum(), leaf)
+        return torch.cat([risks.detach()[:, None], slopes], 1), gpu.launches.total()
+
+    with EmulatedGPU("cuda") as gpu:
+        landscape = network("cuda", loss="cross-entropy")
+        position = landscape._prior_draws(6, torch.Generator("cuda").manual_seed(0))
+        in_a_batch, few_launches = scored()
+        monkeypatch.setattr(scoring, "_FILLS_GPU", 0)
+        in_turn, more_launches = scored()
+        assert (in_a_batch - in_turn).abs().max() < 1e-5
+    assert more_launches > few_launches
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_with_chains_given_effort_only_lengthens_a_large_run(device):
+    with EmulatedGPU("cuda"):
+        landscape = network(device, kind=rb.NetworkLandscape)
+        short, long = (landscape._plan(Settings(0, e, chains=4)) for e in (1.0, 20.0))
+    assert long.sweeps == 20 * short.sweeps
+    assert (long.chains, long.populations) == (4, short.populations)
+
+
 @pytest.mark.parametrize("gradient", [True, False])
 @torch.no_grad()
 def test_more_chains_take_no_more_launches_to_switch_modes(gradient):

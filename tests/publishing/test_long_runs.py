@@ -119,6 +119,12 @@ def test_a_stored_curve_is_that_of_risk_entropy(root):
     assert made.cpu_seconds == curve.info["cpu_seconds"] > 0
 
 
+def test_a_curve_takes_and_records_a_number_of_chains():
+    made, options = runs(), {"beta_max": 1, "effort": 0.1, "settings": {"centre": 1}}
+    curve = made.curve("two", bowl, data="none", chains=64, **options)
+    assert curve.info["chains"] == made.provenance("two").settings["chains"] == 64
+
+
 def test_a_finished_curve_is_kept_but_not_for_another_landscape():
     assert curve_of(runs()).info["seconds"] == curve_of(runs()).info["seconds"]
     with pytest.raises(ValueError, match="(?s)another landscape.*afresh, delete"):

@@ -111,7 +111,7 @@ def outputs_of_chains(
     batch = torch.cat([x, x]) if len(x) == 1 and not standard else x
 
     def outputs(own: dict[str, Tensor]) -> Tensor:
-        if standard and not together:
+        if standard and not together and x.is_cpu:
             # `to` rather than `contiguous`, which skips filters with one input channel.
             own = {
                 name: p.to(memory_format=torch.channels_last) if p.ndim == 4 else p

@@ -19,6 +19,7 @@ from riskbook_lib.networks.model.prior import Layout
 from riskbook_lib.sampling.devices import allow_rnn_gradients
 
 _SMALL = 2**16  # numbers that one chain touches in a pass
+_FILLS_GPU = 2**24  # activations, from which one chain at a time is faster than a batch
 
 
 class Examples(NamedTuple):
@@ -58,7 +59,7 @@ class Scorer:
         self.chunk = chunk_size(self.activations, x.device)
         self.work = self.activations * len(x) + self.layout.dim
         self.light = self.work <= _SMALL
-        # Whether all chains go through the model in one batch.
+        # Whether all chains can go through the model in one batch.
         self.together = (self.light or not x.is_cpu) and self._can_vectorise()
         self.small = self.together and self.light
         self.on_gpu = self.together and not x.is_cpu
@@ -78,6 +79,13 @@ class Scorer:
         """Examples to score at once. On a GPU the chains share the room."""
         return max(1, self.chunk // chains) if self.on_gpu else self.chunk
 
+    def outputs(
+        self, layers: nn.Module, parameters: dict[str, Tensor], x: Tensor
+    ) -> Tensor:
+        """Each chain's, from the model or its first layers."""
+        together = self.together and self.activations * len(x) < _FILLS_GPU
+        return outputs_of_chains(layers, parameters, x, together)
+
     def risk(self, position: Tensor) -> Tensor:
         return self.mean_loss(position, self.examples, self.loss)
 
@@ -87,8 +95,7 @@ class Scorer:
 
     def mean_loss(self, position: Tensor, examples: Examples, loss: Loss) -> Tensor:
         def total(weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
-            parameters = self.layout.split(weights)
-            outputs = outputs_of_chains(self.model, parameters, x, self.together)
+            outputs = self.outputs(self.model, self.layout.split(weights), x)
             return total_loss(loss, outputs, y).to(position.dtype)
 
         weights, size = self.layout.weights(position), self.chunk_for(len(position))

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from riskbook_lib.networks.model.forward import outputs_of_chains
 from riskbook_lib.networks.model.prior import Layout
 from riskbook_lib.networks.model.scoring import Scorer
 from riskbook_lib.networks.moves.head import head_span
@@ -34,7 +33,7 @@ class Trunk:
         features = trunk.new_empty(len(trunk), len(x), self._width)
         features[:, :, self._inputs :] = self._bias_scale
         for chunk in x.split(scorer.chunk_for(len(trunk))):
-            values = outputs_of_chains(self._layers, parameters, chunk, scorer.together)
+            values = scorer.outputs(self._layers, parameters, chunk)
             place = features.narrow(1, start, len(chunk))[:, :, : self._inputs]
             place.copy_(values * self._weight_scale)
             start += len(chunk)
