@@ -130,6 +130,7 @@ def cifar_landscape(network, labels, n, n_unseen, label_seed, device):
 
 # %% [markdown]
 # We measure four curves, [as for MNIST](12-mnist-entropy.ipynb#the-measurement). They are long runs, and are read from the store unless `remake` names them.
+# With real labels CNN2's convolutions have much to learn, and they are slow to do it. So that run has only four chains, and stays far longer at each temperature.
 
 # %%
 PROBLEMS = {  # the network and its labels
@@ -140,15 +141,17 @@ PROBLEMS = {  # the network and its labels
 }
 runs = LongRuns("cifar-entropy", [*PROBLEMS, "digits"], remake)
 usual = {"n_unseen": 1000, "label_seed": seed + 1, "device": device}
+lengths = {name: {"effort": effort} for name in PROBLEMS}
+lengths["cnn2"] = {"effort": 20 * effort, "chains": 4}
 stored = {
     name: runs.curve(
         name,
         cifar_landscape,
         data="CIFAR-10",
         beta_max=long_beta_max,
-        effort=effort,
         seed=seed,
         settings=usual | {"network": network, "labels": labels, "n": long_scored},
+        **lengths[name],
     )
     for name, (network, labels) in PROBLEMS.items()
 }
