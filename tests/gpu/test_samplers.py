@@ -17,6 +17,7 @@ from riskbook_lib.networks.annealed import annealed_risks
 from riskbook_lib.networks.model import scoring
 from riskbook_lib.networks.moves import guide, kronecker, layerwise, preactivations
 from riskbook_lib.sampling import checkpoint
+from riskbook_lib.sampling.devices import full_precision
 from riskbook_lib.sampling.likelihood import Boltzmann
 from riskbook_lib.sampling.plan import Settings
 
@@ -202,7 +203,7 @@ def test_chains_that_each_fill_the_gpu_take_turns_and_score_the_same(monkeypatch
         (slopes,) = torch.autograd.grad(risks.sum(), leaf)
         return torch.cat([risks.detach()[:, None], slopes], 1), gpu.launches.total()
 
-    with EmulatedGPU("cuda") as gpu:
+    with EmulatedGPU("cuda") as gpu, full_precision(torch.device("cuda")):
         landscape = network("cuda", loss="cross-entropy")
         position = landscape._prior_draws(6, torch.Generator("cuda").manual_seed(0))
         in_a_batch, few_launches = scored()
