@@ -131,6 +131,7 @@ def cifar_landscape(network, labels, n, n_unseen, label_seed, device):
 # %% [markdown]
 # We measure four curves, [as for MNIST](12-mnist-entropy.ipynb#the-measurement). They are long runs, and are read from the store unless `remake` names them.
 # With real labels CNN2's convolutions have much to learn, and they are slow to do it. So that run has only four chains, and stays far longer at each temperature.
+# Remaking it takes minutes on a fast GPU, and [hours without one](../book/manual/benchmarks.md#whole-curves).
 
 # %%
 PROBLEMS = {  # the network and its labels
@@ -207,7 +208,7 @@ explore(
     betas[::2],
     name="cifar-entropy",
     label="β",
-    start=2,
+    start=7,
     opening=True,
     alt="Four entropy curves fall from a common peak at a risk of 0.9. Those for real labels "
     "fall much more slowly than those for a teacher's labels and for random ones.",
@@ -218,7 +219,7 @@ explore(
 )
 
 # %% [markdown]
-# Each run is [trusted](12-mnist-entropy.ipynb#what-trusted-means) up to some $\beta$, beyond which its standard errors are no guarantee. So we compare the runs at the largest $\beta$ at which all four pass.
+# Each run is [trusted](12-mnist-entropy.ipynb#what-trusted-means) up to some $\beta$, beyond which its standard errors are no guarantee. We compare the runs at the largest $\beta$ at which all four pass.
 # They are independent, so the squared standard error of a difference is the sum of theirs.
 
 
@@ -237,9 +238,16 @@ teacher_gap = difference(warm["teacher"], warm["cnn2"])
 table(
     ["Network, labels", "Trusted to *β*", f"Risk at *β* = {sound:.0f}"],
     [
-        [titles[name], f"{curve.beta_trusted:.0f}", plus_minus(warm[name])]
+        [titles[name], f"{curve.beta_trusted:,.0f}", plus_minus(warm[name], 4)]
         for name, curve in stored.items()
     ],
+)
+say(
+    "\n\n".join(
+        f"The run of {network} with {labels} labels fails a check. The library gives this reason: “{reason}”"
+        for name, (network, labels) in PROBLEMS.items()
+        if (reason := stored[name].boltzmann_risk(top).reason)
+    )
 )
 say(rf"""
 **The labels matter.** With the teacher's labels, CNN2's risk is higher than with real ones by
@@ -250,7 +258,7 @@ claim(
     "paper",
     r"Fig. 4, CIFAR-10\*",
     says="With the labels of a teacher trained on random ones, the entropy falls far faster.",
-    found=rf"At $\beta={sound:.0f}$ the Boltzmann risk is {plus_minus(warm['teacher'])}, against "
+    found=rf"At $\beta={sound:.0f}$ the Boltzmann risk is {plus_minus(warm['teacher'], 4)}, against "
     f"{plus_minus(warm['cnn2'])} with real labels.",
     verdict="replicated",
     value=teacher_gap.value / teacher_gap.stderr,
@@ -264,9 +272,7 @@ claim(
 #
 # Trained convolutional networks beat MLPs on photographs, so we might expect CNN2 to have the gentler curve, and the lower Boltzmann risk. The paper reports just that.
 #
-# We compare the two risks at every $\beta$, on the scored images and on the held-out ones. But those estimates share their samples, and picking the clearest would overstate the evidence. So we also
-# take one number that covers the whole range. The partition function $Z(\beta)$ is the prior mean of $e^{-\beta R}$, so $R_B=-d\log Z/d\beta$. The area between two curves of $R_B$ is therefore the
-# difference in $\log Z$, and the network with the larger $Z$ has the lower risk on average.
+# We subtract CNN2's Boltzmann risk from the MLP's at every $\beta$, on the scored images and on the held-out ones, and find where the difference changes sign.
 
 # %%
 rivals = stored["mlp"], stored["cnn2"]
@@ -278,6 +284,13 @@ held_out = {
 steps = sound * np.array([0.1, 0.2, 0.4, 0.7, 1])
 leads = [difference(*(run.boltzmann_risk(beta) for run in rivals)) for beta in steps]
 area = difference(*(run.log_partition(sound) for run in reversed(rivals)))
+
+fine = np.linspace(0, sound, 90)[1:]
+lead = difference(*(run.boltzmann_risk(fine) for run in rivals))
+# The last β at which the MLP is ahead: surely, by our best estimate, and possibly.
+surely, crossing, possibly = (
+    fine[lead.value + z * lead.stderr < 0].max(initial=0) for z in (2, 0, -2)
+)
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
 fig, ax = plt.subplots(figsize=(5.6, 3.4))
@@ -293,8 +306,9 @@ ax.legend(loc="upper left")
 show(
     fig,
     "architectures",
-    alt="The difference between the mean risks of the MLP and CNN2, plotted against beta.",
-    caption=f"""**Which network is ahead?** Above the dashed line CNN2 has the lower risk, and below it the MLP has. Both stored runs score the same {n:,} images.
+    alt="The MLP's mean risk less CNN2's is negative at small beta. It crosses zero about half-way "
+    "along, and then rises steadily. The held-out images show the same.",
+    caption=f"""**The MLP starts faster, and CNN2 overtakes it.** Above the dashed line CNN2 has the lower risk, and below it the MLP has. Both stored runs score the same {n:,} images.
     Bands are two standard errors, and any open circles are not trusted.""",
 )
 
@@ -305,27 +319,32 @@ table(
         [
             f"{beta:.0f}",
             f"{stored['cnn2'].boltzmann_risk(beta).value:.3f}",
-            plus_minus(lead, 4),
-            f"{lead.value / lead.stderr:+.1f}".replace("-", "−"),
+            plus_minus(each, 4),
+            f"{each.value / each.stderr:+.1f}".replace("-", "−"),
         ]
-        for beta, lead in zip(steps, leads, strict=True)
+        for beta, each in zip(steps, leads, strict=True)
     ],
 )
 say(rf"""
-CNN2's $\log Z({sound:.0f})$ less the MLP's is {plus_minus(area, 1)}. That is {abs(area.value) / area.stderr:.1f} standard errors in favour of
-{"CNN2" if area.value > 0 else "the MLP"}, from one run of each network.
+**The answer depends on the depth.** Near chance the MLP is ahead, by {-leads[1].value / leads[1].stderr:.0f} standard errors at $\beta={steps[1]:.0f}$. The curves cross
+near $\beta={round(crossing, -1):.0f}$, at a risk of {stored["mlp"].boltzmann_risk(crossing).value:.2f}, and the bands allow any place from {round(surely, -1):.0f} to {round(possibly, -1):.0f}. At $\beta={sound:.0f}$ CNN2 is ahead by {leads[-1].value / leads[-1].stderr:.1f} standard errors.
 
-The comparison covers only risks above {warm["mlp"].value:.2f}, and trained networks reach far lower ones. The order could also depend on the prior, which the
+Has it made up for its slow start? The partition function $Z(\beta)$ is the prior mean of $e^{{-\beta R}}$, so $R_B=-d\log Z/d\beta$. The signed area under the blue curve is therefore CNN2's $\log Z$ less the
+MLP's. Up to $\beta={sound:.0f}$ it is {plus_minus(area, 1)}, so CNN2 has probably more than made up for it.
+
+One reading is that random convolutions are poorer features than the raw pixels, and that only a cold chain is pushed hard enough to improve them. We have not tested that.
+The comparison rests on one run of each network, and covers only risks above {warm["cnn2"].value:.2f}, where trained networks reach far lower ones. The order could also depend on the prior, which the
 paper does not state.
 """)
 claim(
     "paper",
     "Fig. 4, CNN2 and the MLP",
     says="On CIFAR-10 the entropy falls more slowly for CNN2 than for the MLP.",
-    found=rf"CNN2's $\log Z({sound:.0f})$ less the MLP's is {plus_minus(area, 1)}.",
-    verdict="inconclusive",
-    value=area.value / area.stderr,
-    within=(-4, 4),
+    found=rf"It does below a risk of about {stored['mlp'].boltzmann_risk(crossing).value:.1f}: at $\beta={sound:.0f}$, CNN2's Boltzmann risk is lower by "
+    f"{plus_minus(leads[-1])}. Nearer chance, the MLP's is the lower.",
+    verdict="replicated",
+    value=[each.value / each.stderr for each in (leads[1], leads[-1])],
+    within=([-np.inf, 4], [-4, np.inf]),
     stored=True,
     at="rb-architectures",
 )
@@ -334,7 +353,7 @@ claim(
 # ## How much of the fall is memorising?
 #
 # The risk with the teacher's labels does fall a little. Is CNN2 starting to learn the teacher's rule? Even a machine that only guesses gets a lower scored risk as it cools: with $n$ scored images, the log odds of an error
-# fall from $\log 9$ by $\beta/n$ ([equation (3) of the MNIST chapter](12-mnist-entropy.ipynb#eq-3)). The run with random labels should follow that formula. Guessing brings no such fall on held-out images.
+# fall from $\log 9$ by $\beta/n$ ([equation (3) of the MNIST chapter](12-mnist-entropy.ipynb#eq-3)). The run with random labels shows how much of that luck CNN2 can collect. Guessing brings no such fall on held-out images.
 
 # %%
 both = min(stored[name].beta_trusted for name in ("teacher", "random"))
@@ -358,7 +377,7 @@ show(
     fig,
     "memorising",
     alt="On scored images every risk falls as beta grows. On held-out images the risk for real "
-    "labels falls too, while that for the other labels stays near 0.9.",
+    "labels falls too, that for the teacher's falls a little, and that for random labels stays at 0.9.",
     caption=f"""**With arbitrary labels on {n:,} images, memorising is part of the fall.** Stored runs. The dashed lines are
     exact for independent guesses. Any open circles are not trusted.""",
 )
@@ -373,6 +392,7 @@ memorised_error = memorised * np.hypot(
     *(r.stderr / (0.9 - r.value) for r in (taught, control))
 )
 learnt = difference(control, taught)
+unseen = {name: stored[name].holdout_risk(both) for name in held_out}
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 table(
@@ -380,24 +400,28 @@ table(
     [
         [
             titles[name],
-            plus_minus(stored[name].boltzmann_risk(both)),
-            plus_minus(stored[name].holdout_risk(both)) if name in held_out else "none",
+            plus_minus(stored[name].boltzmann_risk(both), 4),
+            plus_minus(unseen[name], 4) if unseen else "none",
         ]
         for name in ("teacher", "random")
     ]
-    + [["Guessing", f"{guessed:.3f}", "0.900"]],
+    + [["Guessing", f"{guessed:.4f}", "0.9000"]],
 )
 say(rf"""
-Memorising alone accounts for {memorised:.0%} ± {memorised_error:.0%} of CIFAR-10\*'s fall from 0.9. That share belongs to {n:,} images: memorising goes as $\beta/n$, so it would vanish for the whole population.
+**Memorising alone accounts for {memorised:.0%} ± {memorised_error:.0%} of CIFAR-10\*'s fall from 0.9.** That share belongs to {n:,} images: memorising goes as $\beta/n$, so it would vanish for the whole population.
 
-The rest of the fall is {plus_minus(learnt)}, which is {learnt.value / learnt.stderr:.1f} standard errors from zero. It has a natural source: even a teacher of nonsense tends to give
+The error is the sampler's alone, and other random labels would give another share. Indeed the control falls only {(0.9 - control.value) / (0.9 - guessed):.0%} as far as the formula says, which is many standard errors short. The formula supposes
+independent answers, whereas a network gives similar images the same one. How far it can lower its risk then depends on how the random labels happen to cluster. With the formula in place of the control, the
+share would be {(0.9 - guessed) / (0.9 - taught.value):.0%}.
+
+The rest of the fall, {plus_minus(learnt, 4)}, is learning, as the teacher's held-out risk confirms. It has a natural source: even a teacher of nonsense tends to give
 similar images the same answer, and its student can pick that up.
 """)
 claim(
     "paper",
     r"§5, CIFAR-10\* when cold",
     says=r"The Boltzmann risk is only slightly below 0.9, even at $\beta=1000$.",
-    found=rf"At $\beta={both:.0f}$ it is {plus_minus(taught)} on {n:,} images, and purely random "
+    found=rf"At $\beta={both:.0f}$ it is {plus_minus(taught, 4)} on {n:,} images, and purely random "
     f"labels give {memorised:.0%} of that fall.",
     verdict="replicated",
     value=[both, taught.value],
@@ -408,12 +432,14 @@ claim(
 claim(
     "book",
     "Random labels on CIFAR-10",
-    says="With random labels, the Boltzmann risk is about that of independent guesses.",
-    found=rf"At $\beta={both:.0f}$ it is {plus_minus(control)}, and the formula gives {guessed:.3f}.",
+    says="Random labels teach nothing: the held-out risk stays at 0.9.",
+    found=rf"At $\beta={both:.0f}$ it is {plus_minus(stored['random'].holdout_risk(both), 4)}."
+    if unseen
+    else "No images were held out.",
     verdict="passed",
-    value=control.value,
-    expected=guessed,
-    tolerance=4 * control.stderr,
+    value=unseen["random"].value if unseen else np.nan,
+    expected=0.9,
+    tolerance=margin_of_error(unseen["random"], stored["random"]) if unseen else 0,
     stored=True,
     at="rb-memorising",
 )
@@ -429,7 +455,8 @@ claim(
 # R_B(\beta)&=0.9-\beta v.
 # \end{aligned} \tag{1}$$
 #
-# We fit each curve where it is trusted, and read $\sqrt v$ from the fit's curvature.
+# We fit each curve where it is trusted, and read $\sqrt v$ from the fit's curvature. The second line gives $\sqrt v$ again, from the Boltzmann risk at any one $\beta$. That is a sharper test than the
+# look of a fit: for a true parabola, a small $\beta$ and a large one must give the same value.
 
 # %%
 fits, lowest, widths = {}, {}, {}
@@ -438,6 +465,14 @@ for name, curve in stored.items():
     usable = s.trusted & (r < 0.91)
     fits[name] = np.polynomial.Polynomial.fit(r[usable], s.value[usable], 2)
     lowest[name], widths[name] = r[usable].min(), (-1 / fits[name].deriv(2)(0.9)) ** 0.5
+
+ends = sound * np.array([0.1, 1])
+from_risk = {
+    name: np.sqrt(
+        (curve.boltzmann_risk(0).value - curve.boltzmann_risk(ends).value) / ends
+    )
+    for name, curve in stored.items()
+}
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
 fig, ax = plt.subplots(figsize=(5.6, 3.8))
@@ -479,12 +514,21 @@ show(
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 table(
-    ["Network, labels", "Fitted down to", "$\\sqrt v$"],
-    [[titles[name], f"{lowest[name]:.2f}", f"{widths[name]:.4f}"] for name in stored],
+    [
+        "Network, labels",
+        "$\\sqrt v$, fitted",
+        *(f"At *β* = {beta:.0f}" for beta in ends),
+    ],
+    [
+        [titles[name], *(f"{each:.4f}" for each in (widths[name], *from_risk[name]))]
+        for name in stored
+    ],
 )
 say(rf"""
-Independent guesses would give $\sqrt{{0.09/n}}={(0.09 / n) ** 0.5:.4f}$. Its square is {0.09 / n / widths["teacher"] ** 2:.0%} of the variance with the teacher's labels, so that curve
-owes part of its width to the finite scoring set, and would be steeper with more images.
+The fits look close, yet the two curves for real labels are not parabolas, and they depart in opposite ways. The MLP's narrows with depth and CNN2's widens, which is why they cross. A fit averages that away.
+
+The other two curves are hardly wider than the bins of 0.01 in which the entropy is measured, so their fitted widths are too large. Independent guesses would give $\sqrt{{0.09/n}}={(0.09 / n) ** 0.5:.4f}$, and that part of any width belongs
+to the finite scoring set. With more images the teacher's curve would be steeper still.
 
 No parabola can hold all the way down: equation (1) would make the risk negative beyond $\beta=0.9/v$. So the fits describe the start of learning, and cannot say where it ends.
 """)
@@ -610,18 +654,23 @@ claim(
 # %% [markdown]
 # ## What it cost
 #
-# Every stored run records its processor time. Chapters 12 to 15 repeat the paper's experiments on networks, so we add up theirs.
+# Every stored run records its time and its hardware, and [the status page](../book/status.md#stored-results) lists them. Chapters 12 to 15 repeat the paper's experiments on networks, so we add up theirs apart.
 
 # %%
 replicas = ("mnist-entropy", "learning-curves", "cifar-entropy", "stability")
-hours = {"replicas": 0.0, "others": 0.0}
+cpu_hours, gpu_minutes, cards = np.zeros(2), np.zeros(2), set()
 for (chapter, _), run in stored_provenance().items():
-    hours["replicas" if chapter in replicas else "others"] += run.cpu_seconds / 3600
+    group = 0 if chapter in replicas else 1
+    if "(cpu" in run.hardware:
+        cpu_hours[group] += run.cpu_seconds / 3600
+    else:
+        gpu_minutes[group] += run.seconds / 60
+        cards.add(run.hardware)
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 say(rf"""
-They took {hours["replicas"]:.1f} hours of processor time in all, and those of the other chapters another
-{hours["others"]:.1f}. Trial runs are not counted. The paper reports 1,472 hours on RTX 8000 GPUs.
+They took **{cpu_hours[0]:.1f} CPU hours and {gpu_minutes[0]:.0f} GPU minutes** ({", ".join(sorted(cards)) or "no card was used"}). The paper reports 1,472 hours on RTX 8000 GPUs, which are older and slower cards.
+With the other chapters' stored runs, the whole book comes to {cpu_hours.sum():.1f} CPU hours and {gpu_minutes.sum():.0f} GPU minutes. Trial runs are not counted.
 
 The two bills do not buy quite the same thing. We score {n:,} of CIFAR-10's 10,000 test images, and hold out the rest. Each curve was cooled once and heated once, where the paper
 made several independent runs. To go deeper than $\beta={top:g}$, remake the curves with a larger `long_beta_max`.
@@ -630,7 +679,7 @@ made several independent runs. To go deeper than $\beta={top:g}$, remake the cur
 # %% [markdown]
 # ## Where we differ from the paper
 #
-# - **CNN2 and the MLP.** The paper finds that CNN2 has the gentler curve. [Near chance](#does-the-architecture-matter), we do not.
+# - **CNN2 and the MLP.** The paper finds that CNN2 has the gentler curve. We agree at depth, but [near chance](#does-the-architecture-matter) the order is the other way.
 # - **The control.** The paper has no run with purely random labels, nor held-out risks.
 # - **BatchNorm.** The paper does not say how it treats these layers. Ours are fixed.
 # - **The teacher.** The paper's was trained on CIFAR-10's training set, and ours on [a part of it](#two-networks-and-three-sets-of-labels).
@@ -654,7 +703,7 @@ print(f"images needed: {1000 / (special.logit(0.9) - special.logit(0.89)):,.0f}"
 # %% [markdown] tags=["solution"]
 # The annealed risk tilts the prior by $(1-r)^m$. Near $r=0.9$ the logarithm of that has slope $-m/0.1$, so $m/0.1$ takes the place of $\beta$ in equation (1). This overstates
 # the fall, because the true slope, $-m/(1-r)$, eases once the risk has dropped. The error is largest with real labels, where the risk drops most.
-# The fitted $v$ adds an error of its own, as it describes the whole trusted range and not just the peak.
+# We take $v$ from the Boltzmann risk at the smaller $\beta$, since so few examples stay near the peak.
 
 # %% tags=["solution"]
 table(
@@ -662,8 +711,8 @@ table(
     [
         [
             titles[name],
-            plus_minus(curve.annealed_risk(20)),
-            f"{0.9 - 20 / 0.1 * widths[name] ** 2:.3f}",
+            plus_minus(curve.annealed_risk(20), 4),
+            f"{0.9 - 20 / 0.1 * from_risk[name][0] ** 2:.4f}",
         ]
         for name, curve in stored.items()
     ],

@@ -102,6 +102,16 @@ def test_a_result_records_its_commit_and_the_status_page_lists_it(root, monkeypa
     assert f"| {commit}-dirty |" in stored_results(root)
 
 
+@pytest.mark.parametrize(
+    ("hardware", "cost"),
+    [("Xeon (cpu, 1 thread)", "| 4.0 on Xeon |"), ("H100", "| 2.0 on H100 |")],
+)
+def test_the_status_page_gives_cpu_time_or_a_gpus_wall_time(root, hardware, cost):
+    made = _results.Provenance("", "", {}, 0, hardware, {}, "2027-01-02", 120, 240)
+    _results.write(root / "book/results/tiny/one.npz", {"values": np.zeros(1)}, made)
+    assert cost in stored_results(root)
+
+
 def test_a_stored_curve_is_that_of_risk_entropy(root):
     curve_of(runs())
     store(root)

@@ -9,7 +9,7 @@ from typing import Any
 
 from riskbook_lib import __version__
 from riskbook_lib.commands.build.run import Run
-from riskbook_lib.publishing._results import read_provenance
+from riskbook_lib.publishing._results import Provenance, read_provenance
 from riskbook_lib.publishing._text import markdown_table
 from riskbook_lib.publishing._workers import resolve_quietly
 
@@ -66,15 +66,18 @@ def stored_results(root: Path) -> str:
     rows = [
         [
             name,
-            f"{each.cpu_seconds / 60:,.1f}",
+            _cost(each),
             f"<time>{each.date}</time>",
             each.versions.get("commit", "none recorded"),
         ]
         for name, each in made.items()
     ]
-    hours = sum(each.cpu_seconds for each in made.values()) / 3600
-    table = markdown_table(["Result", "CPU minutes", "Date", "Commit"], rows)
-    return f"Together they took {hours:.1f} CPU hours.\n\n{table}"
+    return markdown_table(["Result", "Minutes", "Date", "Commit"], rows)
+
+
+def _cost(run: Provenance) -> str:
+    name, on_cpu, _ = run.hardware.partition(" (cpu")
+    return f"{(run.cpu_seconds if on_cpu else run.seconds) / 60:,.1f} on {name}"
 
 
 def _stamp_of(run: Run) -> dict[str, Any]:
