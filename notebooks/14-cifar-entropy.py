@@ -70,7 +70,6 @@ style.use()
 # CIFAR-10 has colour photographs of 32 × 32 pixels in ten classes, so chance is again a risk of 0.9. We try two networks on it.
 # CNN2 has four convolutions under two dense layers. The *multilayer perceptron* (MLP) is those dense layers alone, fed with the pixels. They have almost the same
 # number of weights, 2.4 million. Both get [the prior](12-mnist-entropy.ipynb#the-network-and-its-prior) and [the moves](12-mnist-entropy.ipynb#layerwise-sweep) of the MNIST chapter.
-# Their hidden layer is so wide, at 768 units, that the most frequent trajectories move only the last layer.
 #
 # The same images get three sets of labels.
 #
@@ -91,8 +90,8 @@ class_shares = np.bincount(teacher_labels(), minlength=10) / 10_000
 say(f"""
 Our teacher made {schooling["epochs"]} passes over {schooling["n_train"]:,} of the 50,000 training images,
 and ended with a training error of {teachers["training_error"][1]:.3f}. It gives each
-class between {class_shares.min():.1%} and {class_shares.max():.1%} of the test images. That balance matters: if
-it favoured one class, a constant answer would already have a low risk.
+class between {class_shares.min():.1%} and {class_shares.max():.1%} of the test images. That balance matters, since
+a constant answer can exploit any lack of it. Here the best one has a risk of {1 - class_shares.max():.3f}.
 """)
 
 # %% [markdown]
@@ -130,8 +129,8 @@ def cifar_landscape(network, labels, n, n_unseen, label_seed, device):
 
 # %% [markdown]
 # We measure four curves, [as for MNIST](12-mnist-entropy.ipynb#the-measurement). They are long runs, and are read from the store unless `remake` names them.
-# With real labels CNN2's convolutions have much to learn, and they are slow to do it. So that run has only four chains, and stays far longer at each temperature.
-# Remaking it takes minutes on a fast GPU, and [hours without one](../book/manual/benchmarks.md#whole-curves).
+# With real labels CNN2's convolutions have much to learn, and they are slow to do it. So that run stays twenty times as long at each temperature, and to pay for that it has four chains where a GPU would have eight.
+# Remaking it takes minutes on a fast GPU, and [we expect hours without one](../book/manual/benchmarks.md#whole-curves).
 
 # %%
 PROBLEMS = {  # the network and its labels
@@ -326,14 +325,14 @@ table(
     ],
 )
 say(rf"""
-**The answer depends on the depth.** Near chance the MLP is ahead, by {-leads[1].value / leads[1].stderr:.0f} standard errors at $\beta={steps[1]:.0f}$. The curves cross
-near $\beta={round(crossing, -1):.0f}$, at a risk of {stored["mlp"].boltzmann_risk(crossing).value:.2f}, and the bands allow any place from {round(surely, -1):.0f} to {round(possibly, -1):.0f}. At $\beta={sound:.0f}$ CNN2 is ahead by {leads[-1].value / leads[-1].stderr:.1f} standard errors.
+**The answer depends on how far we cool.** Near chance the MLP is ahead, by {-leads[1].value / leads[1].stderr:.0f} standard errors at $\beta={steps[1]:.0f}$. The two risks cross
+near $\beta={round(crossing, -1):.0f}$, at a risk of {stored["mlp"].boltzmann_risk(crossing).value:.2f}, and the bands allow any place from {round(surely, -1):.0f} to {round(possibly, -1):.0f}. At that risk the two entropies have the same slope, and below it CNN2's is the gentler. At $\beta={sound:.0f}$ CNN2 is ahead by {leads[-1].value / leads[-1].stderr:.1f} standard errors.
 
-Has it made up for its slow start? The partition function $Z(\beta)$ is the prior mean of $e^{{-\beta R}}$, so $R_B=-d\log Z/d\beta$. The signed area under the blue curve is therefore CNN2's $\log Z$ less the
+Has it made up for its slow start? The partition function $Z(\beta)$ is the prior mean of $e^{{-\beta R}}$, so it is larger for the network with more prior mass at low risks. Also $R_B=-d\log Z/d\beta$. The signed area under the figure's scored curve is therefore CNN2's $\log Z$ less the
 MLP's. Up to $\beta={sound:.0f}$ it is {plus_minus(area, 1)}, so CNN2 has probably more than made up for it.
 
 One reading is that random convolutions are poorer features than the raw pixels, and that only a cold chain is pushed hard enough to improve them. We have not tested that.
-The comparison rests on one run of each network, and covers only risks above {warm["cnn2"].value:.2f}, where trained networks reach far lower ones. The order could also depend on the prior, which the
+The comparison rests on one run of each network, and covers only risks above {warm["cnn2"].value:.2f}, whereas trained networks reach far lower ones. The order could also depend on the prior, which the
 paper does not state.
 """)
 claim(
@@ -384,6 +383,7 @@ show(
 
 # %% [markdown]
 # To put a number on it, divide the fall from 0.9 with random labels by the fall with the teacher's, at the largest $\beta$ at which both runs are trusted.
+# This supposes that CNN2 memorises either set of labels about equally well, and that memorising adds to any learning.
 
 # %%
 taught, control = (stored[name].boltzmann_risk(both) for name in ("teacher", "random"))
@@ -408,14 +408,14 @@ table(
     + [["Guessing", f"{guessed:.4f}", "0.9000"]],
 )
 say(rf"""
-**Memorising alone accounts for {memorised:.0%} ± {memorised_error:.0%} of CIFAR-10\*'s fall from 0.9.** That share belongs to {n:,} images: memorising goes as $\beta/n$, so it would vanish for the whole population.
+**Memorising accounts for about a third of CIFAR-10\*'s fall from 0.9.** The ratio is {memorised:.0%} ± {memorised_error:.0%}. It belongs to {n:,} images: memorising goes as $\beta/n$, so it would vanish for the whole population.
 
-The error is the sampler's alone, and other random labels would give another share. Indeed the control falls only {(0.9 - control.value) / (0.9 - guessed):.0%} as far as the formula says, which is many standard errors short. The formula supposes
+That standard error is the sampler's alone, and other random labels would give another ratio. Indeed the control falls only {(0.9 - control.value) / (0.9 - guessed):.0%} as far as the guessing formula says, which is many standard errors short. The formula supposes
 independent answers, whereas a network gives similar images the same one. How far it can lower its risk then depends on how the random labels happen to cluster. With the formula in place of the control, the
-share would be {(0.9 - guessed) / (0.9 - taught.value):.0%}.
+ratio would be {(0.9 - guessed) / (0.9 - taught.value):.0%}.
 
-The rest of the fall, {plus_minus(learnt, 4)}, is learning, as the teacher's held-out risk confirms. It has a natural source: even a teacher of nonsense tends to give
-similar images the same answer, and its student can pick that up.
+The rest of the fall, {plus_minus(learnt, 4)}, is more than luck, since the risk falls on held-out images too. But it need not be the teacher's rule that CNN2 has learnt. Always giving the teacher's commonest answer would already
+score {1 - class_shares.max():.3f}. So the gain may be little more than the frequencies of the classes, and we have no control that separates the two.
 """)
 claim(
     "paper",
@@ -455,8 +455,8 @@ claim(
 # R_B(\beta)&=0.9-\beta v.
 # \end{aligned} \tag{1}$$
 #
-# We fit each curve where it is trusted, and read $\sqrt v$ from the fit's curvature. The second line gives $\sqrt v$ again, from the Boltzmann risk at any one $\beta$. That is a sharper test than the
-# look of a fit: for a true parabola, a small $\beta$ and a large one must give the same value.
+# We fit a parabola to each curve where it is trusted, from its lowest risk up to 0.91. We let the peak move, and read $\sqrt v$ from the curvature. The second line of equation (1) gives $\sqrt v$ again, from the Boltzmann risk at any one $\beta$. That is a sharper test than the
+# look of a fit: for a true parabola, every $\beta$ must give the same value.
 
 # %%
 fits, lowest, widths = {}, {}, {}
@@ -466,13 +466,16 @@ for name, curve in stored.items():
     fits[name] = np.polynomial.Polynomial.fit(r[usable], s.value[usable], 2)
     lowest[name], widths[name] = r[usable].min(), (-1 / fits[name].deriv(2)(0.9)) ** 0.5
 
-ends = sound * np.array([0.1, 1])
-from_risk = {
-    name: np.sqrt(
-        (curve.boltzmann_risk(0).value - curve.boltzmann_risk(ends).value) / ends
-    )
-    for name, curve in stored.items()
-}
+
+def width_at(curve, beta):
+    """The √v that the Boltzmann risk at this β implies, with its standard error."""
+    fall = difference(curve.boltzmann_risk(0), curve.boltzmann_risk(beta))
+    width = np.sqrt(fall.value / beta)
+    return rb.Estimate(width, fall.stderr / (2 * beta * width), fall.trusted)
+
+
+probes = steps[::2]
+from_risk = {name: [width_at(run, b) for b in probes] for name, run in stored.items()}
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
 fig, ax = plt.subplots(figsize=(5.6, 3.8))
@@ -508,7 +511,7 @@ show(
     alt="Four parabolas through the measured entropies, drawn solid where they were fitted and "
     "dotted where they are extended.",
     caption="""**Dotted lines are extrapolation, not measurement.** Each parabola is fitted to the
-    filled points of a stored run, and is solid over their range. Any open points are not trusted, and took no part
+    filled points of a stored run up to a risk of 0.91, and is solid over their range. Any open points are not trusted, and took no part
     in the fit.""",
 )
 
@@ -517,18 +520,22 @@ table(
     [
         "Network, labels",
         "$\\sqrt v$, fitted",
-        *(f"At *β* = {beta:.0f}" for beta in ends),
+        *(f"At *β* = {beta:.0f}" for beta in probes),
     ],
     [
-        [titles[name], *(f"{each:.4f}" for each in (widths[name], *from_risk[name]))]
+        [
+            titles[name],
+            f"{widths[name]:.4f}",
+            *(plus_minus(each, 4) for each in from_risk[name]),
+        ]
         for name in stored
     ],
 )
 say(rf"""
-The fits look close, yet the two curves for real labels are not parabolas, and they depart in opposite ways. The MLP's narrows with depth and CNN2's widens, which is why they cross. A fit averages that away.
+The fits look close, yet the two curves for real labels are not parabolas. The MLP's width shrinks as we cool, while CNN2's grows at first. That is how CNN2 catches up, and one parabola for each cannot show it.
 
-The other two curves are hardly wider than the bins of 0.01 in which the entropy is measured, so their fitted widths are too large. Independent guesses would give $\sqrt{{0.09/n}}={(0.09 / n) ** 0.5:.4f}$, and that part of any width belongs
-to the finite scoring set. With more images the teacher's curve would be steeper still.
+With random labels the risk is spread over less than one of the entropy's bins, which are 0.01 wide, so the fitted width is too large. Independent guesses would give $\sqrt v=\sqrt{{0.09/n}}={(0.09 / n) ** 0.5:.4f}$. A finite scoring set adds
+about that $0.09/n$ to every $v$, so with more images the teacher's curve would be steeper still.
 
 No parabola can hold all the way down: equation (1) would make the risk negative beyond $\beta=0.9/v$. So the fits describe the start of learning, and cannot say where it ends.
 """)
@@ -591,7 +598,6 @@ def on_digits(n_digits, effort, seed, device):
         "error": [*error, sampled.stderr],
         "trusted": sampled.trusted,
         "training_error": training_error,
-        "favourite": problems["teacher"][1].bincount().max() / n_digits,
     }
 
 
@@ -635,8 +641,8 @@ say(f"""
 The live sampler's value is {"" if now["trusted"] else "not "}trusted. Real labels again spread CNN2's risk more than random ones, with standard deviations of {now["spread"][0]:.3f} and {now["spread"][3]:.3f}.
 The teacher's, at {now["spread"][2]:.3f}, do not follow CIFAR-10's
 pattern, though. This teacher has a training error of {now["training_error"]:.2f}, but on just 256 digits, so its rule is far less
-intricate. It also gives one class {now["favourite"]:.0%} of its answers, and uneven classes widen the spread by
-themselves. This small run is a check on the code, and no substitute for the long ones.
+intricate. And on only {n_digits} scored digits, guessing alone spreads the risk by {(0.09 / n_digits) ** 0.5:.3f}.
+This small run is a check on the code, and no substitute for the long ones.
 """)
 claim(
     "book",
@@ -654,7 +660,7 @@ claim(
 # %% [markdown]
 # ## What it cost
 #
-# Every stored run records its time and its hardware, and [the status page](../book/status.md#stored-results) lists them. Chapters 12 to 15 repeat the paper's experiments on networks, so we add up theirs apart.
+# Every stored run records its time and its hardware, and [the status page](../book/status.md#stored-results) lists them. Chapters 12 to 15 repeat the paper's experiments on networks, so we total their cost separately.
 
 # %%
 replicas = ("mnist-entropy", "learning-curves", "cifar-entropy", "stability")
@@ -679,7 +685,7 @@ made several independent runs. To go deeper than $\beta={top:g}$, remake the cur
 # %% [markdown]
 # ## Where we differ from the paper
 #
-# - **CNN2 and the MLP.** The paper finds that CNN2 has the gentler curve. We agree at depth, but [near chance](#does-the-architecture-matter) the order is the other way.
+# - **CNN2 and the MLP.** The paper finds that CNN2 has the gentler curve. We agree at lower risks, but [near chance](#does-the-architecture-matter) the order is the other way.
 # - **The control.** The paper has no run with purely random labels, nor held-out risks.
 # - **BatchNorm.** The paper does not say how it treats these layers. Ours are fixed.
 # - **The teacher.** The paper's was trained on CIFAR-10's training set, and ours on [a part of it](#two-networks-and-three-sets-of-labels).
@@ -703,7 +709,7 @@ print(f"images needed: {1000 / (special.logit(0.9) - special.logit(0.89)):,.0f}"
 # %% [markdown] tags=["solution"]
 # The annealed risk tilts the prior by $(1-r)^m$. Near $r=0.9$ the logarithm of that has slope $-m/0.1$, so $m/0.1$ takes the place of $\beta$ in equation (1). This overstates
 # the fall, because the true slope, $-m/(1-r)$, eases once the risk has dropped. The error is largest with real labels, where the risk drops most.
-# We take $v$ from the Boltzmann risk at the smaller $\beta$, since so few examples stay near the peak.
+# We take $v$ from the Boltzmann risk at the smallest $\beta$ of [the table of widths](#is-the-entropy-a-parabola), since so few examples stay near the peak.
 
 # %% tags=["solution"]
 table(
@@ -712,7 +718,7 @@ table(
         [
             titles[name],
             plus_minus(curve.annealed_risk(20), 4),
-            f"{0.9 - 20 / 0.1 * from_risk[name][0] ** 2:.4f}",
+            f"{0.9 - 20 / 0.1 * from_risk[name][0].value ** 2:.4f}",
         ]
         for name, curve in stored.items()
     ],
