@@ -76,6 +76,32 @@ def measure(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     return runs
 
 
+def report(runs: dict[str, dict[str, Any]], aim: float) -> None:
+    """A run too short for the trunk overstates its effective samples, but not jumps."""
+    rows, rates = [], {name: {} for name in runs}
+    for name, run in runs.items():
+        seconds, jumps = run["seconds"], np.diff(run["separation"], axis=0)
+        rows.append([name, f"{len(run['risks'])}", f"{seconds:.0f}"])
+        for statistic in ("risk", "separation"):
+            count = effective_samples(values := run[statistic])
+            rows[-1] += [f"{values.mean():.3f} ± {values.std() / count**0.5:.3f}"]
+            rows[-1] += [f"{count:.0f}"]
+            rates[name][f"effective samples of the {statistic}"] = count / seconds
+        rates[name]["squared jumps of the separation"] = (jumps**2).sum() / seconds
+        rows[-1] += [f"{np.count_nonzero(jumps)}", f"{(jumps**2).sum():.4f}"]
+        rows[-1] += [f"{run['gigabytes']:.1f}"]
+    header = ["Sampler", "sweeps", "seconds", "risk", "effective", "separation"]
+    header += ["effective", "jumps", "their sum of squares", "peak GB"]
+    _timing.print_table(header, rows)
+
+    memory = runs["This"]["gigabytes"]
+    targets = [("Under 6 GB", f"{memory:.1f}", memory < 6)]
+    for what, rate in rates.get("First release", {}).items():
+        ratio = rates["This"][what] / rate if rate else np.inf
+        targets.append((f"{aim} times the {what}", f"{ratio:.1f}", ratio >= aim))
+    _timing.print_targets(targets)
+
+
 def main() -> None:
     parser = _cnn1.options(__doc__)
     parser.add_argument("--release", type=Path, help="a checkout of commit 73b71d3")
@@ -92,28 +118,10 @@ def main() -> None:
     torch.set_num_threads(1)
     print(_timing.hardware(options.device))
     print(f"{options.network} on {options.scored:,} examples.", flush=True)
-    runs, statistics, rows = measure(options), ("risk", "separation"), []
+    runs = measure(options)
     if options.save:
         torch.save(runs, options.save)
-    for name, run in runs.items():
-        rows.append([name, f"{run['seconds'] / options.sweeps:.1f}"])
-        for statistic in statistics:
-            count = effective_samples(values := run[statistic])
-            rows[-1] += [f"{values.mean():.3f} ± {values.std() / count**0.5:.3f}"]
-            rows[-1] += [f"{count:.0f}"]
-            run[statistic] = count / run["seconds"]
-        rows[-1].append(f"{run['gigabytes']:.1f}")
-    header = [each for name in statistics for each in (name, "effective samples")]
-    _timing.print_table(["Sampler", "seconds a sweep", *header, "peak GB"], rows)
-
-    memory = runs["This"]["gigabytes"]
-    targets = [("Under 6 GB", f"{memory:.1f}", memory < 6)]
-    aim = 3 if (options.network, options.scored) == ("CNN1", 10_000) else 1.5
-    for statistic in statistics if options.release else ():
-        ratio = runs["This"][statistic] / runs["First release"][statistic]
-        title = f"{aim} times as many a second, of the {statistic}"
-        targets.append((title, f"{ratio:.1f}", ratio >= aim))
-    _timing.print_targets(targets)
+    report(runs, 3 if (options.network, options.scored) == ("CNN1", 10_000) else 1.5)
 
 
 if __name__ == "__main__":
