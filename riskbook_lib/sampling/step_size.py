@@ -5,15 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-_HOPELESS = 0.01  # a mean chance that luck can hardly explain
-
 
 class StepSize:
     """A size, up to `most`, that is tuned towards an acceptance rate of `target`.
 
     It supposes that -log(rate) grows as size^order. A few trials say little, so they
-    are pooled with `inertia` imagined ones that are on target, or with only one if all
-    were hopeless.
+    are pooled with `inertia` imagined ones that are on target.
     """
 
     def __init__(
@@ -40,8 +37,7 @@ class StepSize:
         if not self._chances:
             return
         chances, self._chances = torch.cat(self._chances), []
-        successes = float(chances.sum())
-        inertia = self._inertia if successes > _HOPELESS * len(chances) else 1
-        rate = (successes + inertia * self._target) / (len(chances) + inertia)
+        successes = float(chances.sum()) + self._inertia * self._target
+        rate = successes / (len(chances) + self._inertia)
         ratio = math.log(self._target) / math.log(min(max(rate, 0.01), 0.99))
         self.size = min(self.size * min(ratio ** (1 / self._order), 2.0), self._most)

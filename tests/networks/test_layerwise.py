@@ -157,16 +157,14 @@ def test_the_directions_follow_the_temperature_and_the_chains_stay_put(monkeypat
     assert counts == [1, 2, len(chains.state["patterns"]), 1]
 
 
-@pytest.mark.parametrize(
-    ("inertia", "chance", "size"), [(1, 0.05, 0.744), (5, 0.05, 0.888), (5, 0.0, 0.699)]
-)
-def test_inertia_steadies_a_step_after_two_poor_trials_but_not_hopeless_ones(
-    inertia, chance, size
-):
-    step = StepSize(1.0, most=2.0, target=0.35, order=2, inertia=inertia)
-    step.note(torch.full([2], chance))
-    step.adapt()
-    assert step.size == pytest.approx(size, abs=1e-3)
+def test_inertia_keeps_a_step_from_collapsing_after_two_refusals():
+    sizes = []
+    for inertia in 1, 5:
+        step = StepSize(1.0, most=2.0, target=0.35, order=2, inertia=inertia)
+        step.note(torch.zeros(2))
+        step.adapt()
+        sizes.append(step.size)
+    assert sizes == pytest.approx([0.699, 0.870], abs=1e-3)
 
 
 @pytest.mark.parametrize("move", ["trunk", "strong", "joint"])
