@@ -526,7 +526,7 @@ table(
         [
             titles[name],
             f"{widths[name]:.4f}",
-            *(plus_minus(each, 4) for each in from_risk[name]),
+            *(plus_minus(each, 5) for each in from_risk[name]),
         ]
         for name in stored
     ],

@@ -19,7 +19,7 @@ from riskbook_lib.networks.model.prior import Layout
 from riskbook_lib.sampling.devices import allow_rnn_gradients
 
 _SMALL = 2**16  # numbers that one chain touches in a pass
-_FILLS_GPU = 2**24  # activations, from which one chain at a time is faster than a batch
+_FILLS_GPU = 2**25  # activations, from which one chain at a time is faster than a batch
 
 
 class Examples(NamedTuple):
