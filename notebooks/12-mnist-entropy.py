@@ -24,9 +24,7 @@ n_held_out = 250  # other digits, which are only watched
 beta_max = 100.0  # the live run's largest inverse temperature
 effort = 1.0  # scales the length of every run
 remake = ""  # long runs to make again: "all", or names with commas between
-long_scored = (
-    2000  # digits in the smaller long runs; the largest has five times as many
-)
+long_scored = 2000  # digits in the smaller long runs; the largest has 5 times this
 long_beta_max = 1000.0  # the largest inverse temperature of the longest runs
 seed = 0  # of the random numbers
 device = "auto"  # "cpu", "cuda", "mps" or "auto"

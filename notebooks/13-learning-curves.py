@@ -20,7 +20,7 @@
 # %% tags=["parameters"]
 effort = 1.0  # scales the length of every run of the sampler
 remake = ""  # long runs to make again: "all", or names with commas between
-long_scored = 2000  # digits in the smaller long run; the others have five times as many
+long_scored = 2000  # digits in the smaller long run; the others have 5 times this
 long_seeds = 8  # networks trained at each size, by each optimiser
 seed = 0  # of the random numbers
 device = "auto"  # "cpu", "cuda", "mps" or "auto"
