@@ -433,7 +433,7 @@ claim(
     "book",
     "Random labels on CIFAR-10",
     says="Random labels teach nothing: the held-out risk stays at 0.9.",
-    found=rf"At $\beta={both:.0f}$ it is {plus_minus(stored['random'].holdout_risk(both), 4)}."
+    found=rf"At $\beta={both:.0f}$ it is {plus_minus(unseen['random'], 4)}."
     if unseen
     else "No images were held out.",
     verdict="passed",
