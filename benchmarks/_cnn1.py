@@ -10,9 +10,9 @@ import riskbook_lib as rb
 from benchmarks import _timing
 from riskbook_lib.networks.architectures import cnn1
 from riskbook_lib.networks.data import mnist
-from riskbook_lib.sampling.chains import Chains
 from riskbook_lib.sampling.devices import resolve_device
-from riskbook_lib.sampling.plan import Settings
+from riskbook_lib.sampling.moves.chains import Chains
+from riskbook_lib.sampling.run.plan import Settings
 
 
 def options(description: str | None) -> argparse.ArgumentParser:

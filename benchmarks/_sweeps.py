@@ -29,7 +29,7 @@ def _sampler(
         old = kind(landscape._scorer, 1.0, generator, count)
         return old, lambda record: old.sweep(beta, record).risks, old._position
     from riskbook_lib.sampling.likelihood import Boltzmann
-    from riskbook_lib.sampling.plan import Settings
+    from riskbook_lib.sampling.run.plan import Settings
 
     new = landscape._make_chains(landscape._plan(Settings(0, 1.0)), count, generator)
     return new, lambda record: new.sweep(Boltzmann(beta), record)["risk"], new.position

@@ -16,7 +16,7 @@ from benchmarks import _cnn1, _timing
 from riskbook_lib.networks.architectures import cnn1, cnn2
 from riskbook_lib.networks.data import mnist
 from riskbook_lib.sampling.likelihood import Boltzmann
-from riskbook_lib.sampling.plan import Settings
+from riskbook_lib.sampling.run.plan import Settings
 from riskbook_lib.sampling.target import Target
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))

@@ -10,7 +10,7 @@ import torch
 import riskbook_lib as rb
 from benchmarks import _cnn1, _timing
 from riskbook_lib.publishing import stored_result
-from riskbook_lib.sampling.plan import Settings
+from riskbook_lib.sampling.run.plan import Settings
 
 
 def report(curve: rb.Curve, gigabytes: float | None) -> None:

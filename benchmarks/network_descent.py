@@ -8,8 +8,8 @@ import torch
 
 import riskbook_lib as rb
 from benchmarks import _cnn1, _timing
-from riskbook_lib.sampling import kernels
 from riskbook_lib.sampling.likelihood import Boltzmann
+from riskbook_lib.sampling.moves import kernels
 
 BETA, GOAL, FACTOR = 300.0, 0.5, 50
 

@@ -15,8 +15,8 @@ import riskbook_lib as rb
 from benchmarks import _cnn1, _timing
 from riskbook_lib.networks.architectures import cnn1, cnn2
 from riskbook_lib.networks.data import cifar10, mnist
-from riskbook_lib.networks.moves.guide import separation
-from riskbook_lib.networks.moves.trunk import Trunk
+from riskbook_lib.networks.samplers.layerwise.guide import separation
+from riskbook_lib.networks.samplers.layerwise.trunk import Trunk
 
 HERE = Path(__file__).parents[1]
 BETA, CHAINS = 1000.0, 2  # the chains of one worker

@@ -11,7 +11,7 @@ from torch import nn
 
 import riskbook_lib as rb
 from benchmarks import _timing
-from riskbook_lib.sampling.progress import Progress
+from riskbook_lib.sampling.run.progress import Progress
 
 SHARES = (0.1, 0.25, 0.5)  # of the run's time, at which the forecast is read
 

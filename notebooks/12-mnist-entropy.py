@@ -66,7 +66,7 @@ from riskbook_lib.publishing import (
     show,
     table,
 )
-from riskbook_lib.sampling import diagnostics
+from riskbook_lib.sampling.estimates import diagnostics
 from riskbook_lib.theory import unrealisable
 
 style.use()

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from riskbook_lib.networks.local import local_learning_coefficient
     from riskbook_lib.networks.model.prior import Prior
     from riskbook_lib.sampling.boltzmann import risk_entropy, sample
-    from riskbook_lib.sampling.curve import Curve, load
-    from riskbook_lib.sampling.estimate import Estimate
+    from riskbook_lib.sampling.estimates.curve import Curve, load
+    from riskbook_lib.sampling.estimates.estimate import Estimate
     from riskbook_lib.sampling.landscape import Landscape
 
 __version__ = "0.1.0"
@@ -33,13 +33,13 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Curve": "sampling.curve",
-    "Estimate": "sampling.estimate",
+    "Curve": "sampling.estimates.curve",
+    "Estimate": "sampling.estimates.estimate",
     "Landscape": "sampling.landscape",
     "NetworkLandscape": "networks.landscape",
     "Prior": "networks.model.prior",
     "VersionSpace": "networks.gibbs",
-    "load": "sampling.curve",
+    "load": "sampling.estimates.curve",
     "local_learning_coefficient": "networks.local",
     "risk_entropy": "sampling.boltzmann",
     "sample": "sampling.boltzmann",

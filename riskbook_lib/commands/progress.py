@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from riskbook_lib.sampling.status_line import is_silent
+from riskbook_lib.sampling.run.status_line import is_silent
 
 _REFRESH, _LOG_REFRESH = 0.5, 60.0  # seconds, on a terminal and in a log
 

@@ -19,7 +19,7 @@ from riskbook_lib.publishing import LongRuns
 from riskbook_lib.publishing._book import ROOT_VARIABLE, BookError
 from riskbook_lib.publishing._long_runs import KEPT_VARIABLE, REMADE_VARIABLE
 from riskbook_lib.publishing._text import NO_PAGE_VARIABLE
-from riskbook_lib.sampling.status_line import PROGRESS_VARIABLE
+from riskbook_lib.sampling.run.status_line import PROGRESS_VARIABLE
 
 
 def remake(chapter: Chapter, overrides: dict[str, Any], out: Path) -> list[Path]:

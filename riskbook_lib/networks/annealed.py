@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from riskbook_lib.networks.landscape import NetworkLandscape
-from riskbook_lib.networks.moves.likelihoods import Annealed
-from riskbook_lib.sampling.annealing import anneal, checked_settings
-from riskbook_lib.sampling.plan import Plan
-from riskbook_lib.sampling.schedule import Schedule
-from riskbook_lib.sampling.stages import Request, Stage
+from riskbook_lib.networks.samplers.layerwise.likelihoods import Annealed
+from riskbook_lib.sampling.run.annealing import anneal, checked_settings
+from riskbook_lib.sampling.run.plan import Plan
+from riskbook_lib.sampling.run.schedule import Schedule
+from riskbook_lib.sampling.run.stages import Request, Stage
 
 __all__ = ["annealed_risks"]
 

@@ -11,16 +11,16 @@ import numpy as np
 from torch import Tensor
 
 from riskbook_lib.networks.landscape import NetworkLandscape
-from riskbook_lib.networks.moves.basis import MOST_ANCHORS
-from riskbook_lib.networks.moves.likelihoods import PerfectFit, Softmax
-from riskbook_lib.sampling.annealing import anneal, checked_settings, draws_of
-from riskbook_lib.sampling.bounds import pac_bayes, require_confidence
-from riskbook_lib.sampling.diagnostics import standard_error, trunks_differ
-from riskbook_lib.sampling.estimate import Estimate
-from riskbook_lib.sampling.mbar import student
-from riskbook_lib.sampling.plan import Plan
-from riskbook_lib.sampling.schedule import Schedule
-from riskbook_lib.sampling.stages import Request, Stage
+from riskbook_lib.networks.samplers.layerwise.basis import MOST_ANCHORS
+from riskbook_lib.networks.samplers.layerwise.likelihoods import PerfectFit, Softmax
+from riskbook_lib.sampling.estimates.bounds import pac_bayes, require_confidence
+from riskbook_lib.sampling.estimates.diagnostics import standard_error, trunks_differ
+from riskbook_lib.sampling.estimates.estimate import Estimate
+from riskbook_lib.sampling.estimates.mbar import student
+from riskbook_lib.sampling.run.annealing import anneal, checked_settings, draws_of
+from riskbook_lib.sampling.run.plan import Plan
+from riskbook_lib.sampling.run.schedule import Schedule
+from riskbook_lib.sampling.run.stages import Request, Stage
 
 _STEP = 0.5  # of log κ at effort 1, times the spread of the log factor's slope in it
 _HARD = 0.3  # that spread, once hardly any example is near a boundary

@@ -19,15 +19,15 @@ from riskbook_lib.networks.model.losses import (
 from riskbook_lib.networks.model.preparing import admit, prepare
 from riskbook_lib.networks.model.prior import Prior, resolve_scales
 from riskbook_lib.networks.model.randomness import private_randomness
-from riskbook_lib.networks.moves.kronecker import KroneckerChains
-from riskbook_lib.networks.moves.layerwise import LayerwiseChains
-from riskbook_lib.networks.moves.minibatch import MinibatchChains
-from riskbook_lib.networks.moves.training import train
-from riskbook_lib.networks.planning import choose_plan, obstacle
-from riskbook_lib.sampling.chains import Chains
+from riskbook_lib.networks.samplers.choice import choose_plan, obstacle
+from riskbook_lib.networks.samplers.kronecker import KroneckerChains
+from riskbook_lib.networks.samplers.layerwise.chains import LayerwiseChains
+from riskbook_lib.networks.samplers.minibatch import MinibatchChains
+from riskbook_lib.networks.samplers.training import train
 from riskbook_lib.sampling.devices import full_precision, resolve_device
-from riskbook_lib.sampling.kernel_chains import KernelChains
-from riskbook_lib.sampling.plan import Plan, Settings
+from riskbook_lib.sampling.moves.chains import Chains
+from riskbook_lib.sampling.moves.kernel_chains import KernelChains
+from riskbook_lib.sampling.run.plan import Plan, Settings
 from riskbook_lib.sampling.target import Target
 
 

@@ -12,16 +12,16 @@ from torch import nn
 from riskbook_lib.networks.landscape import NetworkLandscape
 from riskbook_lib.networks.model.losses import Loss
 from riskbook_lib.networks.model.prior import Prior
-from riskbook_lib.networks.moves.kronecker import STEPS, BurnIn
-from riskbook_lib.sampling.annealing import anneal, checked_settings
+from riskbook_lib.networks.samplers.kronecker import STEPS, BurnIn
 from riskbook_lib.sampling.devices import full_precision
-from riskbook_lib.sampling.diagnostics import MOST_BETWEEN, standard_error
-from riskbook_lib.sampling.estimate import Estimate
+from riskbook_lib.sampling.estimates.diagnostics import MOST_BETWEEN, standard_error
+from riskbook_lib.sampling.estimates.estimate import Estimate
+from riskbook_lib.sampling.estimates.mbar import student
 from riskbook_lib.sampling.likelihood import Boltzmann
-from riskbook_lib.sampling.mbar import student
-from riskbook_lib.sampling.plan import Plan
-from riskbook_lib.sampling.schedule import Schedule
-from riskbook_lib.sampling.stages import Request, Stage
+from riskbook_lib.sampling.run.annealing import anneal, checked_settings
+from riskbook_lib.sampling.run.plan import Plan
+from riskbook_lib.sampling.run.schedule import Schedule
+from riskbook_lib.sampling.run.stages import Request, Stage
 
 _KEPT = 10  # stages
 _MOST_HEAT = 100  # n_beta over the β at which burn-in begins

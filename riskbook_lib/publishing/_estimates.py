@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from riskbook_lib.sampling.estimate import Estimate
+from riskbook_lib.sampling.estimates.estimate import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from riskbook_lib.sampling.curve import Curve
+    from riskbook_lib.sampling.estimates.curve import Curve
 
 
 class _Mean(NamedTuple):
@@ -25,7 +25,7 @@ def mean_with_error(values: ArrayLike, axis: int = -1) -> _Mean:
     As in an Estimate, Student's factor widens the error, so that value ± 2 stderr is a
     95% interval however few the values are. A single value has an error of NaN.
     """
-    from riskbook_lib.sampling.mbar import student  # which would load torch
+    from riskbook_lib.sampling.estimates.mbar import student  # which would load torch
 
     array = np.asarray(values, float)
     if (count := array.shape[axis]) < 2:
@@ -38,7 +38,7 @@ def band(
     ax: "Axes", x: np.ndarray, estimate: Estimate, colour: str, label: str | None = None
 ) -> None:
     """A line in a band of two standard errors where trusted, or else open circles."""
-    from riskbook_lib.sampling.plotting import plot_estimate
+    from riskbook_lib.sampling.estimates.plotting import plot_estimate
 
     plot_estimate(ax, x, estimate, key=False, color=colour, label=label)
 
@@ -66,7 +66,7 @@ def margin_of_error(
             the Curve that gave the Estimate. With one, the margin is NaN.
         comparisons: how many values share that chance. The default is those in `error`.
     """
-    from riskbook_lib.sampling.mbar import student  # which would load torch
+    from riskbook_lib.sampling.estimates.mbar import student  # which would load torch
 
     groups = count if isinstance(count, int | np.integer) else count._density.groups
     if isinstance(error, Estimate):  # already widened, but only for a 95% interval

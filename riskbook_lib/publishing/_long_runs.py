@@ -27,10 +27,10 @@ from riskbook_lib.publishing import _parameters, _progress, _results, _workers
 from riskbook_lib.publishing._book import LIBRARY, book_root, chapter_paths, require
 from riskbook_lib.publishing._parameters import as_text
 from riskbook_lib.publishing._results import Provenance
-from riskbook_lib.sampling.status_line import duration
+from riskbook_lib.sampling.run.status_line import duration
 
 if TYPE_CHECKING:
-    from riskbook_lib.sampling.curve import Curve
+    from riskbook_lib.sampling.estimates.curve import Curve
 
 REMADE_VARIABLE, KEPT_VARIABLE = "RISKBOOK_REMADE", "RISKBOOK_KEPT"
 _Arrays = dict[str, np.ndarray]
@@ -80,7 +80,7 @@ class LongRuns:
         """The risk entropy of `make_landscape(**settings)`. `data` names its data."""
         if not self._is_remade(name):
             return self._stored(name)
-        from riskbook_lib.sampling.workers import IdleWorkersWarning
+        from riskbook_lib.sampling.run.workers import IdleWorkersWarning
 
         sampler = {"beta_max": float(beta_max), "effort": effort, "kernel": kernel}
         sampler |= {"chains": chains} if chains else {}

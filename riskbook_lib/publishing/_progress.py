@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from riskbook_lib.sampling.status_line import is_silent, status_file
+from riskbook_lib.sampling.run.status_line import is_silent, status_file
 
 
 def report(status: str) -> None:

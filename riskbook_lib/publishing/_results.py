@@ -10,7 +10,7 @@ import numpy as np
 import riskbook_lib as rb
 from riskbook_lib._files import Format
 from riskbook_lib.publishing._book import book_root
-from riskbook_lib.sampling import storage
+from riskbook_lib.sampling.estimates import storage
 
 _FORMAT = Format(
     "riskbook-result",

@@ -93,7 +93,7 @@ def each(
     function: Callable[[Any], Any], arguments: Mapping[_Key, Any], spread: bool
 ) -> Generator[tuple[_Key, Any], None, None]:
     """Each key with `function` of its argument, in the order in which they end."""
-    from riskbook_lib.sampling.workers import fan_out
+    from riskbook_lib.sampling.run.workers import fan_out
 
     keys = list(arguments)
     with chosen_executor() if spread else nullcontext() as executor:

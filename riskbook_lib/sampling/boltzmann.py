@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from riskbook_lib.sampling.annealing import anneal, checked_settings, draws_of
-from riskbook_lib.sampling.curve import Curve
-from riskbook_lib.sampling.diagnostics import mixing_fault, mode_fault
+from riskbook_lib.sampling.estimates.curve import Curve
+from riskbook_lib.sampling.estimates.diagnostics import mixing_fault, mode_fault
 from riskbook_lib.sampling.forbidden import only_penalty
-from riskbook_lib.sampling.schedule import Draws, RoundTrip
-from riskbook_lib.sampling.stages import Stage
+from riskbook_lib.sampling.run.annealing import anneal, checked_settings, draws_of
+from riskbook_lib.sampling.run.schedule import Draws, RoundTrip
+from riskbook_lib.sampling.run.stages import Stage
 from riskbook_lib.sampling.target import Target
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from riskbook_lib.sampling.devices import to_numpy
-from riskbook_lib.sampling.stages import Stage
+from riskbook_lib.sampling.run.stages import Stage
 from riskbook_lib.sampling.target import Target
 
 _LEAST_PENALTY = 1e9  # a lower one costs few temperatures, and is annealed as any risk

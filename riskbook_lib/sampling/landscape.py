@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from riskbook_lib.sampling import forbidden
-from riskbook_lib.sampling.chains import Chains
 from riskbook_lib.sampling.continuity import is_continuous
 from riskbook_lib.sampling.devices import resolve_device, to_numpy
-from riskbook_lib.sampling.kernel_chains import KernelChains, with_kernel
 from riskbook_lib.sampling.memory import require_memory, samples_bytes
-from riskbook_lib.sampling.plan import Plan, Settings, resampling_plan
+from riskbook_lib.sampling.moves.chains import Chains
+from riskbook_lib.sampling.moves.kernel_chains import KernelChains, with_kernel
+from riskbook_lib.sampling.run.plan import Plan, Settings, resampling_plan
 from riskbook_lib.sampling.target import Target
 
 _MOST_DIM_TO_WALK = 32  # in more, gradients are worth having even among walls

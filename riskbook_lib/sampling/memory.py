@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from riskbook_lib.sampling.plan import Plan
+from riskbook_lib.sampling.run.plan import Plan
 
 _CGROUP = Path("/sys/fs/cgroup")
 _STAGES, _BYTES_A_SAMPLE = 20, 64

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from riskbook_lib.sampling.chains import Chains
 from riskbook_lib.sampling.devices import normal_like, resolve_device
-from riskbook_lib.sampling.plan import Plan, Settings
+from riskbook_lib.sampling.moves.chains import Chains
+from riskbook_lib.sampling.run.plan import Plan, Settings
 
 
 class Target(ABC):

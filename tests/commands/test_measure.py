@@ -12,7 +12,7 @@ import pytest
 import riskbook_lib as rb
 from riskbook_lib.commands.cli import main
 from riskbook_lib.commands.measure import run as _measure_run
-from riskbook_lib.networks.moves.layerwise import LayerwiseChains
+from riskbook_lib.networks.samplers.layerwise.chains import LayerwiseChains
 
 NETS = """
 from torch import nn

@@ -15,7 +15,7 @@ from torch import nn
 import riskbook_lib as rb
 from riskbook_lib import publishing
 from riskbook_lib.networks import annealed, architectures, counting, fitting, local
-from riskbook_lib.networks.moves import kronecker
+from riskbook_lib.networks.samplers import kronecker
 
 SOURCES = {
     path.stem.partition("-")[2]: path

@@ -12,14 +12,17 @@ from long_runs import RunsEachTaskTwice, in_populations, interrupted
 from torch import nn
 
 import riskbook_lib as rb
-from riskbook_lib.networks import local, planning
+from riskbook_lib.networks import local
 from riskbook_lib.networks.annealed import annealed_risks
 from riskbook_lib.networks.model import scoring
-from riskbook_lib.networks.moves import guide, kronecker, layerwise, preactivations
-from riskbook_lib.sampling import checkpoint
+from riskbook_lib.networks.samplers import choice as planning
+from riskbook_lib.networks.samplers import kronecker
+from riskbook_lib.networks.samplers.layerwise import chains as layerwise
+from riskbook_lib.networks.samplers.layerwise import guide, preactivations
 from riskbook_lib.sampling.devices import full_precision
 from riskbook_lib.sampling.likelihood import Boltzmann
-from riskbook_lib.sampling.plan import Settings
+from riskbook_lib.sampling.run import checkpoint
+from riskbook_lib.sampling.run.plan import Settings
 
 X = torch.randn(12, 1, 4, 4, generator=torch.Generator().manual_seed(0))
 Y = (X[:, 0, 0, 0] > 0).long()
@@ -111,7 +114,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(guide.Guide, "pull", 0.1)
     monkeypatch.setattr(layerwise, "_PRIOR_DRAWS", 4)
     monkeypatch.setattr(layerwise, "_MOST_STEPS", 3)
-    monkeypatch.setattr("riskbook_lib.networks.moves.training._LENGTHS", [2])
+    monkeypatch.setattr("riskbook_lib.networks.samplers.training._LENGTHS", [2])
     monkeypatch.setattr(checkpoint, "_WORK_PER_WRITE", 0)
 
 

@@ -15,8 +15,8 @@ from riskbook_lib.networks.model.checks import private_copy
 from riskbook_lib.networks.model.copying import call_with, copied
 from riskbook_lib.networks.model.forward import tuned
 from riskbook_lib.networks.model.randomness import global_state, private_randomness
-from riskbook_lib.networks.moves.head import head_span
-from riskbook_lib.networks.planning import obstacle
+from riskbook_lib.networks.samplers.choice import obstacle
+from riskbook_lib.networks.samplers.layerwise.head import head_span
 
 GENERATOR = torch.Generator().manual_seed(0)
 X = torch.randn(13, 4, generator=GENERATOR)

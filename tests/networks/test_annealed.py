@@ -2,7 +2,7 @@ import pytest
 from tiny_networks import landscape, prior_risks
 
 from riskbook_lib.networks import annealed
-from riskbook_lib.networks.moves.likelihoods import Annealed
+from riskbook_lib.networks.samplers.layerwise.likelihoods import Annealed
 from riskbook_lib.sampling.likelihood import Boltzmann
 
 

@@ -6,7 +6,7 @@ import riskbook_lib as rb
 from riskbook_lib.networks.architectures import cnn1, cnn1_star, cnn2, mlp
 from riskbook_lib.networks.data import mnist
 from riskbook_lib.networks.fitting import prior_draw
-from riskbook_lib.networks.planning import obstacle
+from riskbook_lib.networks.samplers.choice import obstacle
 
 
 def noise(*shape):

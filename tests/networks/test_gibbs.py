@@ -11,7 +11,7 @@ from torch import nn
 
 import riskbook_lib as rb
 from riskbook_lib.networks import gibbs
-from riskbook_lib.networks.moves import head
+from riskbook_lib.networks.samplers.layerwise import head
 
 
 def miss(space, problem):

@@ -17,25 +17,29 @@ from tiny_networks import (
 from torch import nn
 
 import riskbook_lib as rb
-from riskbook_lib.networks import planning
-from riskbook_lib.networks.moves import (
+from riskbook_lib.networks.samplers import choice as planning
+from riskbook_lib.networks.samplers.layerwise import (
     basis,
     guide,
     head,
     joint,
-    layerwise,
     preactivations,
     products,
 )
-from riskbook_lib.networks.moves.guide import Guide, separation
-from riskbook_lib.networks.moves.likelihoods import Annealed, PerfectFit, Softmax
-from riskbook_lib.networks.moves.trunk import Trunk
+from riskbook_lib.networks.samplers.layerwise import chains as layerwise
+from riskbook_lib.networks.samplers.layerwise.guide import Guide, separation
+from riskbook_lib.networks.samplers.layerwise.likelihoods import (
+    Annealed,
+    PerfectFit,
+    Softmax,
+)
+from riskbook_lib.networks.samplers.layerwise.trunk import Trunk
 from riskbook_lib.sampling.likelihood import Boltzmann
-from riskbook_lib.sampling.plan import Settings
-from riskbook_lib.sampling.population import Population
-from riskbook_lib.sampling.schedule import Draws
-from riskbook_lib.sampling.stages import Stage
-from riskbook_lib.sampling.step_size import StepSize
+from riskbook_lib.sampling.moves.step_size import StepSize
+from riskbook_lib.sampling.run.plan import Settings
+from riskbook_lib.sampling.run.population import Population
+from riskbook_lib.sampling.run.schedule import Draws
+from riskbook_lib.sampling.run.stages import Stage
 
 BETA, CHAINS = 8.0, 1200
 FACTORS = {  # of the risk, written apart from the library's

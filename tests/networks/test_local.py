@@ -12,11 +12,11 @@ from torch import nn
 import riskbook_lib as rb
 from riskbook_lib.networks import local
 from riskbook_lib.networks.model import scoring
-from riskbook_lib.networks.moves import kronecker
-from riskbook_lib.sampling import kernels
+from riskbook_lib.networks.samplers import kronecker
 from riskbook_lib.sampling.likelihood import Boltzmann
-from riskbook_lib.sampling.plan import Settings
-from riskbook_lib.sampling.stages import Stage
+from riskbook_lib.sampling.moves import kernels
+from riskbook_lib.sampling.run.plan import Settings
+from riskbook_lib.sampling.run.stages import Stage
 from riskbook_lib.theory import rlct
 
 BETA, CHAINS = 6.0, 3000

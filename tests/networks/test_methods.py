@@ -8,9 +8,9 @@ from long_runs import RunsEachTaskTwice, interrupted
 from pinned_runs import OTHER_METHODS, wide
 
 import riskbook_lib as rb
-from riskbook_lib.networks import planning
-from riskbook_lib.sampling import checkpoint
-from riskbook_lib.sampling.population import Population
+from riskbook_lib.networks.samplers import choice as planning
+from riskbook_lib.sampling.run import checkpoint
+from riskbook_lib.sampling.run.population import Population
 
 
 def wide_curve(**options):

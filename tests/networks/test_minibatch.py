@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import riskbook_lib as rb
-from riskbook_lib.networks.moves import minibatch
+from riskbook_lib.networks.samplers import minibatch
 from riskbook_lib.sampling.likelihood import Boltzmann
 
 BETA = 6.0

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 import riskbook_lib as rb
 from riskbook_lib.networks.model.randomness import global_state
-from riskbook_lib.networks.planning import obstacle
+from riskbook_lib.networks.samplers.choice import obstacle
 
 CPU = torch.device("cpu")
 GENERATOR = torch.Generator().manual_seed(0)

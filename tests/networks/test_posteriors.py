@@ -15,7 +15,7 @@ from scipy import optimize, special, stats
 from torch import nn
 
 import riskbook_lib as rb
-from riskbook_lib.sampling.bounds import pac_bayes
+from riskbook_lib.sampling.estimates.bounds import pac_bayes
 
 
 def bowl(**options):

@@ -8,10 +8,10 @@ from torch import nn
 
 import riskbook_lib as rb
 from riskbook_lib.networks import gibbs
-from riskbook_lib.networks.moves import training
-from riskbook_lib.networks.moves.layerwise import LayerwiseChains
-from riskbook_lib.sampling import diagnostics
-from riskbook_lib.sampling.stages import Stage
+from riskbook_lib.networks.samplers import training
+from riskbook_lib.networks.samplers.layerwise.chains import LayerwiseChains
+from riskbook_lib.sampling.estimates import diagnostics
+from riskbook_lib.sampling.run.stages import Stage
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from scipy import stats
 
 import riskbook_lib as rb
 from riskbook_lib.publishing import band, margin_of_error, mean_with_error, plus_minus
-from riskbook_lib.sampling.estimate import Estimate
+from riskbook_lib.sampling.estimates.estimate import Estimate
 
 CHANCE = 2 * stats.norm.sf(4)
 

@@ -57,7 +57,7 @@ def test_a_run_keeps_its_stages_and_ends_with_the_right_answer(file, tmp_path):
 @pytest.mark.parametrize("file", CURVES, ids=lambda f: f"{f.parent.name}/{f.stem}")
 def test_the_chains_are_where_they_were(file, tmp_path, monkeypatch):
     """Their weights, put together again, have the risks that were last recorded."""
-    from riskbook_lib.sampling.workers import LocalWorkers
+    from riskbook_lib.sampling.run.workers import LocalWorkers
 
     make, options, _ = RUNS[file.stem]
     landscape, positions = make(), []

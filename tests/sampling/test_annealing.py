@@ -8,7 +8,7 @@ from estimates import assert_matches
 from scipy import integrate, stats
 
 import riskbook_lib as rb
-from riskbook_lib.sampling import kernels
+from riskbook_lib.sampling.moves import kernels
 
 QUICK = 0.02  # effort, where accuracy is beside the point
 

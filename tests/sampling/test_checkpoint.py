@@ -13,8 +13,8 @@ import pytest
 from long_runs import QUICK, assert_same_samples, interrupted, network, valley
 
 import riskbook_lib as rb
-from riskbook_lib.sampling import checkpoint
-from riskbook_lib.sampling.population import Population
+from riskbook_lib.sampling.run import checkpoint
+from riskbook_lib.sampling.run.population import Population
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ KILLED_WHILE_WRITING = """
 import itertools, os, signal, sys
 import riskbook_lib as rb
 from long_runs import QUICK, valley
-from riskbook_lib.sampling import checkpoint
+from riskbook_lib.sampling.run import checkpoint
 
 def fsync(descriptor, writes=itertools.count(1)):
     if next(writes) == int(sys.argv[2]):

@@ -7,10 +7,10 @@ import torch
 from estimates import assert_matches
 
 import riskbook_lib as rb
-from riskbook_lib.sampling import controls
-from riskbook_lib.sampling import curve as curve_module
-from riskbook_lib.sampling.plan import Settings
-from riskbook_lib.sampling.population import Population
+from riskbook_lib.sampling.estimates import controls
+from riskbook_lib.sampling.estimates import curve as curve_module
+from riskbook_lib.sampling.run.plan import Settings
+from riskbook_lib.sampling.run.population import Population
 
 DIM, BETA = 40, 5
 

@@ -8,7 +8,7 @@ from estimates import assert_matches
 from scipy.signal import lfilter
 
 import riskbook_lib as rb
-from riskbook_lib.sampling.stages import Stage
+from riskbook_lib.sampling.run.stages import Stage
 
 BETAS = np.arange(8.0)
 EXACT = BETAS[-1] ** 2 / 2  # log Z

@@ -19,8 +19,9 @@ from long_runs import (
 )
 
 import riskbook_lib as rb
-from riskbook_lib.sampling import checkpoint, target
-from riskbook_lib.sampling.workers import IdleWorkersWarning
+from riskbook_lib.sampling import target
+from riskbook_lib.sampling.run import checkpoint
+from riskbook_lib.sampling.run.workers import IdleWorkersWarning
 
 SHORT = QUICK | {"beta_max": 0.4}
 

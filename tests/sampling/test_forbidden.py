@@ -15,7 +15,8 @@ from long_runs import (
 from scipy import stats
 
 import riskbook_lib as rb
-from riskbook_lib.sampling import checkpoint, forbidden
+from riskbook_lib.sampling import forbidden
+from riskbook_lib.sampling.run import checkpoint
 
 QUICK = {"beta_max": 3, "effort": 0.05}
 

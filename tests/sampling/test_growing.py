@@ -18,8 +18,8 @@ from long_runs import (
 )
 
 import riskbook_lib as rb
-from riskbook_lib.sampling import checkpoint
-from riskbook_lib.sampling.population import Population
+from riskbook_lib.sampling.run import checkpoint
+from riskbook_lib.sampling.run.population import Population
 
 OLD = Path(__file__).parents[1] / "release" / "checkpoints-1"
 
@@ -93,7 +93,7 @@ def test_version_1_grows_unless_it_has_begun_to_heat(tmp_path):
 @pytest.fixture
 def sweeps(monkeypatch):
     """A clock that counts sweeps."""
-    from riskbook_lib.sampling.kernel_chains import KernelChains
+    from riskbook_lib.sampling.moves.kernel_chains import KernelChains
 
     count, sweep = [0], KernelChains.sweep
 

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 import riskbook_lib as rb
-from riskbook_lib.sampling import kernels
 from riskbook_lib.sampling.devices import normal_like, uniform_like
-from riskbook_lib.sampling.kernels import State
 from riskbook_lib.sampling.likelihood import Boltzmann
-from riskbook_lib.sampling.modes import Gaussians, Modes
-from riskbook_lib.sampling.plan import Settings
+from riskbook_lib.sampling.moves import kernels
+from riskbook_lib.sampling.moves.kernels import State
+from riskbook_lib.sampling.moves.modes import Gaussians, Modes
+from riskbook_lib.sampling.run.plan import Settings
 
 BETA = 1.5
 CHAINS = 8000

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import logsumexp
 
 import riskbook_lib as rb
-from riskbook_lib.sampling import mbar
+from riskbook_lib.sampling.estimates import mbar
 
 
 def test_the_fit_solves_the_unbinned_equations():

@@ -7,7 +7,8 @@ import torch
 from long_runs import interrupted
 
 import riskbook_lib as rb
-from riskbook_lib.sampling import checkpoint, modes
+from riskbook_lib.sampling.moves import modes
+from riskbook_lib.sampling.run import checkpoint
 
 SHARES = torch.tensor([0.4, 0.3, 0.2, 0.1], dtype=torch.float64)
 WIDTHS = torch.tensor([0.5, 0.7, 0.85, 1.0], dtype=torch.float64)

@@ -9,11 +9,11 @@ from estimates import assert_matches
 from long_runs import QUICK, in_populations, interrupted, valley
 
 import riskbook_lib as rb
-from riskbook_lib.sampling import progress
-from riskbook_lib.sampling.plan import Plan, Settings, resampling_plan
-from riskbook_lib.sampling.population import Population
-from riskbook_lib.sampling.schedule import Draws, RoundTrip
-from riskbook_lib.sampling.stages import Stage, merge
+from riskbook_lib.sampling.run import progress
+from riskbook_lib.sampling.run.plan import Plan, Settings, resampling_plan
+from riskbook_lib.sampling.run.population import Population
+from riskbook_lib.sampling.run.schedule import Draws, RoundTrip
+from riskbook_lib.sampling.run.stages import Stage, merge
 
 
 def flat(beta):

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import riskbook_lib as rb
-from riskbook_lib.sampling.progress import Progress
+from riskbook_lib.sampling.run.progress import Progress
 
 QUICK = {"beta_max": 2, "effort": 0.03}
 

@@ -98,7 +98,7 @@ def write(run, path, heating=False):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    with mock.patch("riskbook_lib.sampling.checkpoint._WORK_PER_WRITE", 0):
+    with mock.patch("riskbook_lib.sampling.run.checkpoint._WORK_PER_WRITE", 0):
         for name, (landscape, options, heating) in RUNS.items():
             run = partial(rb.risk_entropy, landscape(), **options)
             write(run, folder / f"{name}.npz", heating)

@@ -7,8 +7,8 @@ from torch import nn
 
 import riskbook_lib as rb
 from riskbook_lib.sampling.devices import resolve_device
-from riskbook_lib.sampling.kernels import leapfrog
-from riskbook_lib.sampling.plan import Settings
+from riskbook_lib.sampling.moves.kernels import leapfrog
+from riskbook_lib.sampling.run.plan import Settings
 
 EXAMPLES = 8
 DEVICES = sorted({"cpu", resolve_device("auto").type})

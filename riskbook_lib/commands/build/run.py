@@ -29,7 +29,7 @@ from riskbook_lib.publishing._book import ROOT_VARIABLE, BookError
 from riskbook_lib.publishing._figures import FOLDER_VARIABLE
 from riskbook_lib.publishing._long_runs import KEPT_VARIABLE, REMADE_VARIABLE
 from riskbook_lib.publishing._text import mark_of
-from riskbook_lib.sampling.status_line import PROGRESS_VARIABLE
+from riskbook_lib.sampling.run.status_line import PROGRESS_VARIABLE
 
 _FORMAT = 1
 # The command has given the advice on an unusable GPU, which would now fail a build.

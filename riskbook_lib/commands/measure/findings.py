@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from riskbook_lib.commands.measure.data import Data
 from riskbook_lib.commands.measure.training import Trained
 from riskbook_lib.networks.landscape import NetworkLandscape
-from riskbook_lib.sampling.curve import Curve
-from riskbook_lib.sampling.estimate import Estimate
+from riskbook_lib.sampling.estimates.curve import Curve
+from riskbook_lib.sampling.estimates.estimate import Estimate
 
 DELTA = 0.05  # the share of data sets for which the bound may fail
 

@@ -18,8 +18,8 @@ from riskbook_lib.commands.measure.findings import (
     predicted_risk,
 )
 from riskbook_lib.commands.measure.summary import plain
-from riskbook_lib.sampling.curve import Curve
-from riskbook_lib.sampling.plotting import plot_estimate
+from riskbook_lib.sampling.estimates.curve import Curve
+from riskbook_lib.sampling.estimates.plotting import plot_estimate
 
 _LONGEST_NAME = 40
 

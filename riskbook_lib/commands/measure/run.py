@@ -35,10 +35,10 @@ from riskbook_lib.networks.model.prior import Prior, resolve_scales
 from riskbook_lib.networks.model.randomness import private_randomness
 from riskbook_lib.publishing._book import BookError
 from riskbook_lib.publishing._workers import connect
-from riskbook_lib.sampling.annealing import SlowMovesWarning
 from riskbook_lib.sampling.boltzmann import risk_entropy
 from riskbook_lib.sampling.devices import resolve_device
-from riskbook_lib.sampling.plan import Settings
+from riskbook_lib.sampling.run.annealing import SlowMovesWarning
+from riskbook_lib.sampling.run.plan import Settings
 
 _MARKER = ".riskbook-measure"
 _WRITTEN = (

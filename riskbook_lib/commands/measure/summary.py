@@ -17,9 +17,9 @@ from riskbook_lib.commands.measure.findings import (
     was_cut_short,
 )
 from riskbook_lib.networks.landscape import NetworkLandscape
-from riskbook_lib.networks.planning import obstacle
-from riskbook_lib.sampling.curve import Curve
-from riskbook_lib.sampling.estimate import Estimate
+from riskbook_lib.networks.samplers.choice import obstacle
+from riskbook_lib.sampling.estimates.curve import Curve
+from riskbook_lib.sampling.estimates.estimate import Estimate
 
 
 def plain(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from filelock import FileLock
 
 from riskbook_lib.networks.data._files import cache_folder
-from riskbook_lib.sampling.status_line import is_silent, status_file
+from riskbook_lib.sampling.run.status_line import is_silent, status_file
 
 _PATIENCE = 60  # seconds for which a server may say nothing
 

@@ -1,1 +1,0 @@
-"""How a network's weights move."""

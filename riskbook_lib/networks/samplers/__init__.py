@@ -1,0 +1,1 @@
+"""How a network's weights move. `choice` picks among the samplers."""

@@ -1,0 +1,1 @@
+"""The sampler that moves a network's dense head apart from its trunk."""

@@ -1,0 +1,107 @@
+"""Steers a trunk towards features that separate the classes, and never judges it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from riskbook_lib.networks.samplers.layerwise.basis import Basis
+from riskbook_lib.networks.samplers.layerwise.trunk import Trunk
+from riskbook_lib.sampling.devices import to_numpy
+from riskbook_lib.sampling.moves.kernels import leapfrog
+
+BATCH = 128
+_SHARE = 1 / 32  # of the examples, where that makes a larger batch
+_MEMORY = 60  # moves over which the fit forgets
+_MOST_GAIN = 20.0  # nats; more is a trajectory that diverged
+
+
+def separation(features: Tensor, members: Tensor) -> Tensor:
+    """For each chain, the log of the share of variance that lies between classes.
+
+    `features` is (chains, n, d), and `members` (classes, n) says who is in each class.
+    """
+    centred = features - features.mean(1, keepdim=True)
+    sums = (members * members.sum(1, keepdim=True).clamp(min=1).rsqrt()) @ centred
+    between, total = (each.square().sum((1, 2)) + 1e-20 for each in (sums, centred))
+    return (between / total).log()
+
+
+class Guide:
+    """Proposes trunks as if the head's log Z grew by pull × β × separation.
+
+    The pull is fitted to what earlier proposals gained. Where separation predicts
+    nothing the pull stays near zero, and the proposal is pCN.
+    """
+
+    def __init__(
+        self, trunk: Trunk, members: Tensor, tallies: dict[str, np.ndarray]
+    ) -> None:
+        self._trunk, self._members, self._tallies = trunk, members, tallies
+        # Sums of the products of 1, β × rise and gain, in pairs.
+        tallies["guide"] = np.zeros((3, 3))
+        self._noted: list[Tensor] = []
+
+    @property
+    def pull(self) -> float:
+        moments = self._tallies["guide"]
+        count, sums = moments[0, 0], moments[0, 1:]
+        if count < 6:
+            return 0.0
+        (xx, xy), (_, yy) = moments[1:, 1:] - np.outer(sums, sums) / count
+        if min(xx, xy) <= 0:
+            return 0.0
+        # A slope counts only as far as it stands out from its own error.
+        doubt = (xx * yy / xy**2 - 1) / (count - 2)
+        return float(xy / xx * max(1 - 2 * doubt, 0))
+
+    def propose(
+        self,
+        trunk: Tensor,
+        basis_at: Callable[[Tensor], Basis],
+        angle: Tensor,
+        beta: float,
+        generator: torch.Generator,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The end of a leapfrog step, its work, and β × the rise that was foreseen."""
+        count = self._members.shape[1]
+        # Every batch gives an exact move, and a fresh one leaves nothing to overfit.
+        order = torch.randperm(count, generator=generator, device=trunk.device)
+        batch, slopes = order[: max(BATCH, int(_SHARE * count))], []
+
+        def gradients(step: int, blocks: list[Tensor]) -> list[Tensor]:
+            slopes.append(beta * self._slope(blocks[0], basis_at(blocks[0]), batch))
+            return [-self.pull * slopes[-1]]
+
+        (end,), work = leapfrog([trunk], [angle], gradients, 1, generator)
+        return end, work, ((slopes[0] + slopes[1]) * (end - trunk)).sum(1) / 2
+
+    def _slope(self, trunk: Tensor, basis: Basis, batch: Tensor) -> Tensor:
+        """Of all the examples' separation, with only the batch traced to the weights.
+
+        A batch's own separation is mostly the luck of its few examples in each class.
+        """
+        with torch.enable_grad():
+            seen = basis.features.mT.detach().requires_grad_()
+            (wish,) = torch.autograd.grad(separation(seen, self._members).sum(), seen)
+            wish = wish[:, batch] * (wish.shape[1] / len(batch))
+            wish = basis.lift(wish - wish.mean(1, keepdim=True))
+            leaf = trunk.detach().requires_grad_()
+            features = self._trunk.features(leaf, batch)
+            if not features.requires_grad:
+                return torch.zeros_like(trunk)
+            (slope,) = torch.autograd.grad(
+                features, leaf, wish[:, :, : features.shape[2]]
+            )
+        return slope.nan_to_num(0.0, 0.0, 0.0)
+
+    def note(self, rise: Tensor, gain: Tensor) -> None:
+        self._noted.append(torch.stack([torch.ones_like(rise), rise, gain], 1))
+
+    def adapt(self) -> None:
+        if self._noted:
+            rows, self._noted = to_numpy(torch.cat(self._noted)), []
+            rows = rows[np.isfinite(rows).all(1) & (abs(rows[:, 2]) < _MOST_GAIN)]
+            kept = self._tallies["guide"] * (1 - 1 / _MEMORY) ** len(rows)
+            self._tallies["guide"] = kept + rows.T @ rows

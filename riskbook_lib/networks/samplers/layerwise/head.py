@@ -1,0 +1,163 @@
+"""The dense layers at the top of a network, and trajectories through them."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from riskbook_lib.networks.model.losses import zero_one
+from riskbook_lib.networks.model.prior import Layout
+from riskbook_lib.networks.model.scoring import Scorer
+from riskbook_lib.networks.model.tracing import TwoScores
+from riskbook_lib.networks.samplers.layerwise.preactivations import Preactivations
+from riskbook_lib.networks.samplers.layerwise.products import dots
+from riskbook_lib.sampling.moves.kernels import leapfrog
+
+_ELEMENTWISE = (
+    *(nn.ReLU, nn.LeakyReLU, nn.ReLU6, nn.ELU, nn.SELU, nn.CELU, nn.GELU, nn.SiLU),
+    *(nn.Mish, nn.Softplus, nn.Tanh, nn.Sigmoid, nn.Hardtanh, nn.Hardswish),
+)
+_Layers = list[tuple[int, nn.Module]]  # each with its place in the model
+
+
+def head_span(scorer: Scorer) -> range:
+    """The final layers: sampled Linear ones, with only activations between them."""
+    assert isinstance(scorer.model, nn.Sequential)
+    layers = list(scorer.model)
+    last = layers[-1]
+    # A final softmax changes no prediction, and Head adds a logit's zero itself.
+    idle = scorer.loss is zero_one and type(last) in (nn.Softmax, nn.LogSoftmax)
+    if idle or (isinstance(last, TwoScores) and not last.probability):
+        layers.pop()
+    start = len(layers)
+    for index, layer in reversed(list(enumerate(layers))):
+        names = (f"{index}.{name}" for name, _ in layer.named_parameters())
+        if type(layer) is nn.Linear and all(scorer.scales[name] for name in names):
+            start = index
+        elif type(layer) not in _ELEMENTWISE:
+            break
+    return range(start, len(layers))
+
+
+def head_shapes(scorer: Scorer) -> list[torch.Size]:
+    """The (units, inputs) of each of the head's dense layers."""
+    names = (f"{index}.weight" for index in head_span(scorer))
+    return [scorer.layout.shapes[n] for n in names if n in scorer.layout.shapes]
+
+
+class Trajectory(NamedTuple):
+    """The end of one."""
+
+    coordinates: Tensor  # (chains, units, k): the first layer's, in its basis
+    upper: Tensor  # (chains, dim): the other layers' whitened weights
+    scores: Tensor  # (chains, outputs, n)
+    work: Tensor
+
+
+class Head:
+    """Everything above the first dense layer's pre-activations, batched over chains."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        assert isinstance(scorer.model, nn.Sequential)
+        span, like = head_span(scorer), scorer.layout.centre
+        layers = [(index, scorer.model[index]) for index in span[1:]]
+        second = next((i for i, (_, x) in enumerate(layers) if type(x) is nn.Linear), 0)
+        self._activations, self._upper_layers = layers[:second], layers[second:]
+        self.layout = Layout(scorer.model[span.start + 1 :], scorer.scales, False, like)
+        self._one_logit = isinstance(scorer.model[-1], TwoScores)
+        self.outputs = head_shapes(scorer)[-1][0] + self._one_logit
+
+    def scores(self, values: Tensor, upper: Tensor) -> Tensor:
+        """From pre-activations, which it may overwrite."""
+        layers = self._activations + self._upper_layers
+        return self._scores(self._signals(layers, values, self._parameters(upper))[-1])
+
+    def trajectory(
+        self,
+        ends: Sequence[Preactivations],
+        start: tuple[Tensor, Tensor],
+        angles: tuple[Tensor, Tensor],
+        gradient: Callable[[Tensor], Tensor],
+        steps: int,
+        generator: torch.Generator,
+    ) -> Trajectory:
+        """Split HMC in the coordinates and the upper layers, steered by `gradient`.
+
+        Given two ends, the landscape turns from the first into the second on the way.
+        """
+        layers, moving = self._upper_layers, bool(start[0].numel())
+        if moving:
+            layers, steering = self._activations + layers, [e.for_kicks() for e in ends]
+        else:  # then the hidden layer's output need be computed only once
+            steering = [
+                end._replace(
+                    offset=self._signals(self._activations, end.offset.clone())[-1]
+                )
+                for end in ends
+            ]
+
+        def gradients(step: int, blocks: list[Tensor]) -> tuple[Tensor, Tensor]:
+            coordinates, upper = blocks
+            now = steering[0]
+            if steering[1:]:
+                now = now.towards(steering[1], step / steps)
+            values = now.at(coordinates) if moving else now.offset
+            below, above = self._backward(layers, values, upper, gradient, moving)
+            return now.pull_back(below) if moving else coordinates, above
+
+        (coordinates, upper), work = leapfrog(
+            start, angles, gradients, steps, generator
+        )
+        scores = self.scores(ends[-1].at(coordinates), upper)
+        return Trajectory(coordinates, upper, scores, work)
+
+    def _parameters(self, upper: Tensor) -> dict[str, Tensor]:
+        return self.layout.split(upper * self.layout.scale)
+
+    @staticmethod
+    def _signals(
+        layers: _Layers, values: Tensor, parameters: dict[str, Tensor] | None = None
+    ) -> list[Tensor]:
+        """What goes into each layer, and what comes out of the last."""
+        signals, parameters = [values], parameters or {}
+        for index, layer in layers:
+            if type(layer) is not nn.Linear:
+                values = values.relu_() if type(layer) is nn.ReLU else layer(values)
+            else:
+                values = dots(parameters[f"{index}.weight"], values.mT)
+                if (bias := parameters.get(f"{index}.bias")) is not None:
+                    values = values + bias[:, :, None]
+            signals.append(values)
+        return signals
+
+    def _scores(self, values: Tensor) -> Tensor:
+        return nn.functional.pad(values, (0, 0, 1, 0)) if self._one_logit else values
+
+    def _backward(
+        self,
+        layers: _Layers,
+        values: Tensor,
+        upper: Tensor,
+        gradient_in_scores: Callable[[Tensor], Tensor],
+        to_inputs: bool,
+    ) -> tuple[Tensor, Tensor]:
+        """Gradients in `values` and `upper`. Autograd would take as long again."""
+        parameters, pieces = self._parameters(upper), [upper[:, :0]]
+        *inputs, last = self._signals(layers, values, parameters)
+        gradient = gradient_in_scores(self._scores(last))[:, int(self._one_logit) :]
+        for index, layer in reversed(layers):
+            given = inputs.pop()
+            if type(layer) is nn.Linear:
+                if layer.bias is not None:
+                    pieces.append(gradient.sum(2))
+                pieces.append(dots(gradient, given).flatten(1))
+                if inputs or to_inputs:
+                    gradient = parameters[f"{index}.weight"].mT @ gradient
+            elif type(layer) is nn.ReLU:
+                gradient = gradient.mul_(given.sign_())  # it worked in place
+            else:
+                with torch.enable_grad():
+                    leaf = given.detach().requires_grad_()
+                    (gradient,) = torch.autograd.grad(layer(leaf), leaf, gradient)
+        return gradient, torch.cat(pieces[::-1], 1).mul_(self.layout.scale)

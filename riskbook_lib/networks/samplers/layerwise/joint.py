@@ -1,0 +1,112 @@
+"""One trajectory through all the weights, with gradients through the trunk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from riskbook_lib.networks.samplers.layerwise.basis import spread_of
+from riskbook_lib.networks.samplers.layerwise.head import Head
+from riskbook_lib.networks.samplers.layerwise.outputs import Outputs, Targets
+from riskbook_lib.networks.samplers.layerwise.trunk import Trunk
+from riskbook_lib.sampling.likelihood import Likelihood
+from riskbook_lib.sampling.moves.kernels import leapfrog
+
+_RUNG_STEPS = 12
+_SHARPER, _SHORTER = 0.7, 0.77  # each rung's τ and step, as shares of the one above
+
+
+class Proposal(NamedTuple):
+    position: Tensor
+    outputs: Outputs
+    work: Tensor
+    error: Tensor  # in the surrogate's energy, over the steps that moved the trunk
+
+
+def reflect(rows: Tensor, features: Tensor) -> Tensor:
+    """Swap the last axis with the line of the features' mean. Its own inverse.
+
+    Unlike Gram-Schmidt's basis, which spins where two directions nearly coincide, it
+    turns about as slowly as the mean does.
+    """
+    mirror = normalize(features.mean(1, keepdim=True), dim=2)
+    mirror = torch.cat([mirror[:, :, :-1], mirror[:, :, -1:] + 1], 2)
+    mirror = normalize(mirror, dim=2)
+    return rows - 2 * (rows @ mirror.mT) * mirror
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Moves the trunk, the first dense layer in reflected form, and the layers above.
+
+    That layer's weights along the features' mean are held. They balance the classes so
+    finely that any other change would have to creep.
+    """
+
+    trunk: Trunk
+    head: Head
+    targets: Targets
+    likelihood: Likelihood
+    softness: float  # τ, in units of the features' spread
+    generator: torch.Generator
+
+    def propose(
+        self, position: Tensor, size: Tensor, steps: int, rungs: int
+    ) -> Proposal:
+        """The head climbs `rungs` to a soft surrogate, all move, and it climbs down."""
+        trunk, first, upper = self.trunk.split(position)
+        features, ladder = self.trunk.features(trunk), range(1, rungs + 1)
+        head = [reflect(first, features), upper]
+        head, up = self._climb(head, features, size, ladder[::-1])
+        before = self.likelihood.energy(self._outputs(head, features))
+        (*head, trunk), work = self._trajectory([*head, trunk], None, size, steps)
+        features = self.trunk.features(trunk)
+        error = self.likelihood.energy(self._outputs(head, features)) - before + work
+        head, down = self._climb(head, features, size, ladder)
+        end = self.trunk.join(trunk, reflect(head[0], features), head[1])
+        return Proposal(end, self._outputs(head, features), up + work + down, error)
+
+    def _climb(
+        self, head: list[Tensor], features: Tensor, size: Tensor, rungs: Sequence[int]
+    ) -> tuple[list[Tensor], Tensor]:
+        total = size.new_zeros(len(size))
+        for rung in rungs:
+            head, work = self._trajectory(head, features, size, _RUNG_STEPS, rung)
+            total += work
+        return head, total
+
+    def _trajectory(
+        self,
+        start: list[Tensor],
+        features: Tensor | None,
+        size: Tensor,
+        steps: int,
+        rung: int = 0,
+    ) -> tuple[list[Tensor], Tensor]:
+        """Of the head over these `features`, or without them of the trunk as well."""
+
+        def gradients(step: int, blocks: list[Tensor]) -> list[Tensor]:
+            with torch.enable_grad():
+                leaves = [block.detach().requires_grad_() for block in blocks]
+                now = self.trunk.features(leaves[2]) if features is None else features
+                energy = self.likelihood.energy(self._outputs(leaves, now, rung)).sum()
+                if not energy.requires_grad:  # such a loss steers nowhere
+                    return [torch.zeros_like(block) for block in blocks]
+                slopes = torch.autograd.grad(energy, leaves, materialize_grads=True)
+            return [slope.nan_to_num() for slope in slopes]
+
+        size = size * _SHORTER**rung
+        held = size[:, None].repeat(1, 1, start[0].shape[2])
+        held[:, :, -1] = 0
+        angles = [held, size, size][: len(start)]
+        return leapfrog(start, angles, gradients, steps, self.generator)
+
+    def _outputs(self, head: list[Tensor], features: Tensor, rung: int = 0) -> Outputs:
+        scores = self.head.scores(reflect(head[0], features) @ features.mT, head[1])
+        # An absolute τ would reward the trunk for swelling, which the risk does not.
+        spread = spread_of(features)
+        temperature = self.softness * _SHARPER**rung * spread
+        return Outputs(scores, spread, self.targets, temperature)

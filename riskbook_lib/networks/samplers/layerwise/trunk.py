@@ -1,0 +1,56 @@
+"""The layers below a network's dense head, and the first dense layer's inputs."""
+
+import torch
+from torch import Tensor, nn
+
+from riskbook_lib.networks.model.prior import Layout
+from riskbook_lib.networks.model.scoring import Scorer
+from riskbook_lib.networks.samplers.layerwise.head import head_span
+
+
+class Trunk:
+    """Makes the features Φ for which the first dense layer puts out weights @ Φᵀ.
+
+    Those weights are whitened and of shape (chains, units, d), with any bias as their
+    last column. Φ therefore carries the prior's scales.
+    """
+
+    def __init__(self, scorer: Scorer) -> None:
+        assert isinstance(scorer.model, nn.Sequential)
+        first = head_span(scorer).start
+        self._scorer, self._layers = scorer, scorer.model[:first]
+        self.layout = Layout(self._layers, scorer.scales, False, scorer.layout.centre)
+        self._units, self._inputs = scorer.layout.shapes[f"{first}.weight"]
+        self._weight_scale = scorer.scales[f"{first}.weight"]
+        self._bias_scale = scorer.scales.get(f"{first}.bias", 0.0)
+        self._width = self._inputs + bool(self._bias_scale)
+
+    def features(self, trunk: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Φ, as (chains, n, d), from the trunk's whitened weights."""
+        scorer, start = self._scorer, 0
+        x = scorer.examples.x[rows]
+        parameters = self.layout.split(self.layout.weights(trunk))
+        features = trunk.new_empty(len(trunk), len(x), self._width)
+        features[:, :, self._inputs :] = self._bias_scale
+        for chunk in x.split(scorer.chunk_for(len(trunk))):
+            values = scorer.outputs(self._layers, parameters, chunk)
+            place = features.narrow(1, start, len(chunk))[:, :, : self._inputs]
+            place.copy_(values * self._weight_scale)
+            start += len(chunk)
+        return features
+
+    def split(self, position: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Copies of the weights below, in and above the first dense layer."""
+        start = self.layout.dim
+        middle = start + self._units * self._inputs
+        end = start + self._units * self._width
+        weight = position[:, start:middle].reshape(len(position), self._units, -1)
+        bias = position[:, middle:end].reshape(
+            *weight.shape[:2], self._width - self._inputs
+        )
+        first = torch.cat([weight, bias], 2)
+        return position[:, :start].clone(), first, position[:, end:].clone()
+
+    def join(self, trunk: Tensor, first: Tensor, upper: Tensor) -> Tensor:
+        weight, bias, _ = first.tensor_split([self._inputs, self._width], 2)
+        return torch.cat([trunk, weight.flatten(1), bias.flatten(1), upper], 1)

@@ -1,0 +1,1 @@
+"""From a run's samples to estimates, with error bars and checks."""

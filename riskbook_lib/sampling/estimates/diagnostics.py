@@ -1,0 +1,204 @@
+"""Error bars, checks that can see a bias, and the β at which the first one fails."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import fdtri
+
+from riskbook_lib.sampling.estimates.controls import drift
+from riskbook_lib.sampling.estimates.estimate import Point
+from riskbook_lib.sampling.estimates.mbar import Density, Fit, student, tilt
+from riskbook_lib.sampling.run.stages import Stage
+
+LEAST_ACCEPTANCE = 0.01
+LEAST_OVERLAP = 0.05
+MOST_BETWEEN = 0.6  # share of the risk's variance that lies between groups
+MOST_GAP = 1.0  # between cooling and heating, in standard deviations of the risk
+MOST_TRUNK_GAP = 0.5  # likewise, for the statistic of a network's trunk
+_TRAPPED_CHANCE = 1e-3  # that groups of independent chains seem to differ at one visit
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """One entry for each temperature, and the first fault found while cooling."""
+
+    gap: np.ndarray
+    between: np.ndarray
+    overlap: np.ndarray
+    acceptance: np.ndarray
+    beta_trusted: float
+    fault: str | None
+
+
+def measure(density: Density, read: Callable[[Fit], np.ndarray]) -> Point:
+    """An estimate with its standard error, and any objection from the reverse run."""
+    value, error, gap, gap_error = density.compare(read)
+    if not np.isfinite([error, gap, gap_error]).all():
+        return value, error, "Too few chains came here. Raise effort or beta_max."
+    reason = None
+    if abs(gap) > student(3.5, density.groups) * gap_error + 1e-12 * abs(value):
+        reason = "Cooling and heating give different values. Raise effort."
+    return value, standard_error(error, gap, gap_error, density.groups), reason
+
+
+def standard_error(error: float, gap: float, gap_error: float, groups: int) -> float:
+    """From the scatter of independent groups, and the gap between two directions."""
+    # Half the gap has the same variance, which shows when groups agree by luck.
+    variance = max(error**2, (error**2 + gap_error**2 / 4) / 2)
+    # A gap beyond its noise is bias, and the truth may lie at either end of it.
+    bias_squared = max(gap**2 - gap_error**2, 0) / 4
+    widening = student(2, groups) / 2
+    return math.sqrt(variance * widening**2 + bias_squared)
+
+
+def _between_share(stages: list[Stage], name: str = "risk") -> float:
+    """Near 0 when every group covers the distribution, near 1 when each is stuck."""
+    between = total = 0.0
+    for stage in stages:
+        _, groups = np.unique(stage.groups, return_inverse=True)
+        values = stage.records[name] - stage.records[name].flat[0]
+        means = np.bincount(groups, values.mean(0)) / np.bincount(groups)
+        between, total = between + means.var(), total + values.var()
+    return between / total if total else 0.0
+
+
+def mixing_fault(stages: list[Stage]) -> str | None:
+    """What is wrong within the stages of one temperature, if anything."""
+    where = f"at β = {stages[0].beta:.4g}"
+    if min(stage.acceptance for stage in stages) < LEAST_ACCEPTANCE:
+        return (
+            f"The chains froze {where}: almost no move was accepted. "
+            "Stay below this β, or try another kernel."
+        )
+    if _between_share(stages) > MOST_BETWEEN:
+        return f"Independent chains disagree {where}. Raise effort."
+    return None
+
+
+def _groups_differ(stage: Stage) -> bool:
+    """An F test: do groups' mean risks scatter more than their own chains explain?"""
+    groups = len(np.unique(stage.groups))
+    means = (stage.risks - stage.risks.flat[0]).mean(0).reshape(groups, -1)
+    if min(means.shape) < 2:
+        return False
+    between = means.shape[1] * means.mean(1).var(ddof=1)
+    bar = fdtri(groups - 1, means.size - groups, 1 - _TRAPPED_CHANCE)
+    return bool(between > bar * means.var(1, ddof=1).mean())
+
+
+def mode_fault(stages: list[Stage]) -> str | None:
+    """Whether the groups stay apart at both visits to one temperature.
+
+    Resampling weighs modes only within a group. If no move evens out their shares
+    between groups, the pooled shares are wrong, and heating inherits the error.
+    """
+    if not all(map(_groups_differ, stages)):
+        return None
+    return (
+        f"Groups of chains keep to different parts of the landscape at β = "
+        f"{stages[0].beta:.4g}, so its modes may have the wrong weights. Raise effort, "
+        "or stay below this β."
+    )
+
+
+def trunks_differ(forward: np.ndarray, reverse: np.ndarray) -> bool:
+    """Whether a statistic (records, chains) differs between the runs, and by much."""
+    means = forward.mean(0), reverse.mean(0)
+    gap, chains = abs(means[1].mean() - means[0].mean()), len(means[0])
+    error = math.sqrt(sum(each.var(ddof=1) for each in means) / chains)
+    # The chains' scatter is measured twice, once in each run.
+    significant = gap > student(4, 2 * chains - 1) * error
+    return bool(
+        significant and gap > MOST_TRUNK_GAP * (forward.std() + reverse.std()) / 2
+    )
+
+
+def _trunk_fault(stages: list[Stage], bracketed: bool) -> str | None:
+    """What is wrong with a network's slowest part, at one temperature."""
+    where = f"at β = {stages[0].beta:.4g}"
+    if trunks_differ(*(stage.records["trunk"] for stage in stages)):
+        return f"Cooling and heating have different trunks {where}. Raise effort."
+    if not bracketed and _between_share(stages, "trunk") > MOST_BETWEEN:
+        return (
+            f"The trunk mixes slowly {where}, and no weights were found that beat the "
+            "cooled chains, so both runs may lag alike. Pass a trained model as "
+            "best_known, or raise effort."
+        )
+    return None
+
+
+def vet_controls(stages: list[Stage], promised: bool) -> list[Stage]:
+    """The stages, less all their controls if the mean of any is plainly not zero."""
+    if stages[0].controls is None:
+        return stages
+    betas = {stage.beta for stage in stages}
+    parts = [stages, *([s for s in stages if s.beta == beta] for beta in betas)]
+    bar = student(4.5, len(np.unique(stages[0].groups)))
+    # The edge of a forbidden region is a jump.
+    if not any(s.forbidden for s in stages) and max(map(drift, parts)) < bar:
+        return stages
+    if promised:
+        warnings.warn(
+            "The gradients do not fit the samples, so smooth=True is ignored. Leave it "
+            "out if the risk has jumps or a wrong gradient; otherwise raise effort.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return [
+        replace(
+            stage, records={k: v for k, v in stage.records.items() if k != "control"}
+        )
+        for stage in stages
+    ]
+
+
+def diagnose(stages: list[Stage], density: Density) -> Diagnostics:
+    rows, faults = [], []
+    log_mass = density.both.log_mass[0]
+    previous = None
+    has_trunk = all("trunk" in stage.records for stage in stages)
+    bracketed = all(stage.bracketed for stage in stages)
+    for beta in density.betas:
+        here = [stage for stage in stages if stage.beta == beta]
+        shares = tilt(log_mass, -beta * density.excess)
+        width = np.sqrt(shares @ (density.excess - shares @ density.excess) ** 2)
+        _, _, gap, error = density.compare(partial(density.mean_excess, beta=beta))
+        # Beneath this, the chains sit on one level and the ratio is of two zeros.
+        relative_gap = gap / width if beta * width > 0.01 else 0.0
+        overlap = 1.0 if previous is None else np.minimum(shares, previous).sum()
+        previous = shares
+        fault = mixing_fault(here) or mode_fault(here)
+        if has_trunk:
+            fault = fault or _trunk_fault(here, bracketed)
+        if overlap < LEAST_OVERLAP:
+            fault = (
+                f"The risk jumps just before β = {beta:.4g}, as at a first-order "
+                "transition, and too few samples span the jump. Stay below this β."
+            )
+        # Many temperatures are tested, so the bar is high; tiny gaps are harmless.
+        significant = (
+            abs(gap) > student(4, density.groups) * error and abs(relative_gap) > 0.1
+        )
+        if significant or abs(relative_gap) > MOST_GAP:
+            fault = (
+                f"Cooling and heating disagree at β = {beta:.4g}: their mean risks "
+                f"differ by {abs(gap):.2g}. Raise effort, or stay below this β."
+            )
+        acceptance = min(stage.acceptance for stage in here)
+        rows.append((relative_gap, _between_share(here), overlap, acceptance))
+        faults.append(fault)
+    # The first stage holds exact draws from the prior.
+    first = next((i for i, fault in enumerate(faults) if fault and i), None)
+    gaps, between, overlaps, acceptances = np.array(rows).T
+    return Diagnostics(
+        gaps,
+        between,
+        overlaps,
+        acceptances,
+        float(density.betas[-1 if first is None else first - 1]),
+        None if first is None else faults[first],
+    )

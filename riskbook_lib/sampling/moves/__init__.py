@@ -1,0 +1,1 @@
+"""How chains move, on any risk."""
