@@ -53,6 +53,7 @@ parts:
     chapters:
       - file: book/manual/running
       - file: book/manual/measuring
+      - file: book/manual/models
       - file: book/manual/posteriors
       - file: book/manual/local-learning-coefficient
       - file: book/manual/gpu

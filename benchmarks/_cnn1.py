@@ -43,9 +43,12 @@ def layerwise_chains(
     landscape: rb.NetworkLandscape, count: int, options: argparse.Namespace
 ) -> Chains:
     """One batch of chains, drawn from the prior."""
-    plan, source = landscape._plan(Settings(options.seed, 1.0)), generator(options)
-    chains = landscape._make_chains(plan, count, source)
-    chains.restart(landscape._prior_draws(count, source))
+    plan, source = (
+        landscape.target.plan(Settings(options.seed, 1.0)),
+        generator(options),
+    )
+    chains = landscape.target.make_chains(plan, count, source)
+    chains.restart(landscape.target.prior_draws(count, source))
     return chains
 
 

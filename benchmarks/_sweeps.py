@@ -26,12 +26,14 @@ def _sampler(
     """The chains, a sweep that gives their risks, and a reader of their position."""
     if find_spec(_FIRST_RELEASE):
         kind = import_module(_FIRST_RELEASE).LayerwiseChains
-        old = kind(landscape._scorer, 1.0, generator, count)
+        old = kind(landscape.target.scorer, 1.0, generator, count)
         return old, lambda record: old.sweep(beta, record).risks, old._position
     from riskbook_lib.sampling.likelihood import Boltzmann
     from riskbook_lib.sampling.run.plan import Settings
 
-    new = landscape._make_chains(landscape._plan(Settings(0, 1.0)), count, generator)
+    new = landscape.target.make_chains(
+        landscape.target.plan(Settings(0, 1.0)), count, generator
+    )
     return new, lambda record: new.sweep(Boltzmann(beta), record)["risk"], new.position
 
 

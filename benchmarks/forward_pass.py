@@ -21,7 +21,7 @@ def main() -> None:
     _cnn1.announce(options)
     device, generator = options.device, _cnn1.generator(options)
     landscape = _cnn1.landscape(options, options.digits)
-    scorer = landscape._scorer
+    scorer = landscape.target.scorer
     position = normal_like(scorer.layout.centre[None], generator)
     plain = landscape.to_model(scorer.layout.weights(position[0])).to(device)
     jobs: dict[str, Callable[[], object]] = {

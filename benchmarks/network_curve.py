@@ -68,7 +68,7 @@ def main() -> None:
     print(f"{options.scored:,} digits scored, effort {options.effort:g}.", flush=True)
     landscape = _cnn1.landscape(options, options.scored, options.held_out)
     settings = Settings(options.seed, options.effort, chains=options.chains)
-    populations = landscape._plan(settings).populations
+    populations = landscape.target.plan(settings).populations
     with ThreadPoolExecutor(2) as pool:
         curve = rb.risk_entropy(
             landscape,

@@ -29,10 +29,10 @@ def pcn(landscape: rb.NetworkLandscape, options: argparse.Namespace) -> Iterator
     """All weights at once, with each chain's step steered to accept a quarter."""
 
     def evaluate(position: torch.Tensor) -> kernels.State:
-        return kernels.State(position, landscape._risk(position))
+        return kernels.State(position, landscape.target.risk(position))
 
     generator = _cnn1.generator(options)
-    state = evaluate(landscape._prior_draws(options.chains, generator))
+    state = evaluate(landscape.target.prior_draws(options.chains, generator))
     step = torch.full_like(state.risk, 0.1)
     while True:
         state, accepted = kernels.pcn(state, evaluate, BETA, step[:, None], generator)

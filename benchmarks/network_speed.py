@@ -59,9 +59,11 @@ def measure(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
         [unlabelled] = cifar10(256, part="train", shuffle=False)
         model, [(x, y)] = cnn2(unlabelled.x), cifar10(options.scored, part="test")
     watched = rb.NetworkLandscape(model, x[:WATCHED], y[:WATCHED], device="cpu")
-    trunk, labels = Trunk(watched._scorer), y[:WATCHED]
+    trunk, labels = Trunk(watched.target.scorer), y[:WATCHED]
     members = (labels == labels.unique()[:, None]).float()
-    start = watched._prior_draws(CHAINS, torch.Generator().manual_seed(options.seed))
+    start = watched.target.prior_draws(
+        CHAINS, torch.Generator().manual_seed(options.seed)
+    )
     job = {"model": model, "examples": (x, y), "beta": BETA, "device": options.device}
     job |= {"trunk_weights": trunk.layout.dim, "start": start, "seed": options.seed + 1}
     cooled = run_in(HERE, job | {"warm_up": options.settle, "sweeps": 0})["end"]

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from riskbook_lib.networks.landscape import NetworkLandscape
 from riskbook_lib.networks.samplers.layerwise.likelihoods import Annealed
+from riskbook_lib.networks.target import classifier_of
 from riskbook_lib.sampling.run.annealing import anneal, checked_settings
 from riskbook_lib.sampling.run.plan import Plan
 from riskbook_lib.sampling.run.schedule import Schedule
@@ -37,17 +38,15 @@ def annealed_risks(
     keep. Nothing here checks that this is enough. The other arguments are those of
     `risk_entropy`.
     """
-    NetworkLandscape._require_classifier(
-        landscape, "risk_entropy, and its curve's annealed_risk"
-    )
+    target = classifier_of(landscape, "risk_entropy, and its curve's annealed_risk")
     if sweeps < 1 or len(sizes) == 0 or not all(0 < m < math.inf for m in sizes):
         raise ValueError(
             "sweeps and every one of the sizes must be positive and finite."
         )
-    settings = checked_settings(landscape, seed, 1.0, chains, fewest_chains=1)
+    settings = checked_settings(target, seed, 1.0, chains, fewest_chains=1)
     schedule = _Sizes([float(m) for m in sizes], int(sweeps))
     settings = replace(settings, kernel="layerwise")
-    _, *stages = anneal(landscape, schedule, settings, checkpoint, executor).stages
+    _, *stages = anneal(target, schedule, settings, checkpoint, executor).stages
     means = [np.mean(np.split(stage.risks, sweeps), 1) for stage in stages]
     return torch.tensor(np.array(means), dtype=landscape.dtype, device="cpu")
 

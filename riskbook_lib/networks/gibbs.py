@@ -13,6 +13,7 @@ from torch import Tensor
 from riskbook_lib.networks.landscape import NetworkLandscape
 from riskbook_lib.networks.samplers.layerwise.basis import MOST_ANCHORS
 from riskbook_lib.networks.samplers.layerwise.likelihoods import PerfectFit, Softmax
+from riskbook_lib.networks.target import classifier_of
 from riskbook_lib.sampling.estimates.bounds import pac_bayes, require_confidence
 from riskbook_lib.sampling.estimates.diagnostics import standard_error, trunks_differ
 from riskbook_lib.sampling.estimates.estimate import Estimate
@@ -76,20 +77,18 @@ def version_space(
     Raises:
         ValueError: if the chains find no such weights.
     """
-    NetworkLandscape._require_classifier(
-        landscape, "sample with beta=inf, and a curve's log_mass(0)"
-    )
-    settings = checked_settings(landscape, seed, effort, chains, observe=observe)
-    count = len(landscape._scorer.examples.y)
+    target = classifier_of(landscape, "sample with beta=inf, and a curve's log_mass(0)")
+    settings = checked_settings(target, seed, effort, chains, observe=observe)
+    count = len(target.scorer.examples.y)
     schedule = _Sharpening(settings.effort, count)
     # Effort goes into the number of stages alone.
     settings = replace(settings, effort=1.0, kernel="layerwise")
-    run = anneal(landscape, schedule, settings, checkpoint, executor)
+    run = anneal(target, schedule, settings, checkpoint, executor)
     # At κ = 0 every answer is equally likely.
-    start = -count * math.log(landscape._scorer.output_shape[0])
+    start = -count * math.log(target.scorer.output_shape[0])
     prior, runs = run.stages[0], _forward_and_reverse(run.stages)
     by_chain = start + _integrals(prior, runs)
-    [draws] = draws_of(run, landscape, settings, observe)
+    [draws] = draws_of(run, target, settings, observe)
     return VersionSpace(_pooled(by_chain, _trunk_lags(runs)), draws, by_chain, count)
 
 

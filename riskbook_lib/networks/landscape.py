@@ -11,27 +11,18 @@ from torch.utils.data import DataLoader, Dataset
 from riskbook_lib.networks.model.door import fit_door
 from riskbook_lib.networks.model.inputs import read_examples
 from riskbook_lib.networks.model.losses import (
-    Loss,
-    cross_entropy,
+    LossFunction,
     resolve_loss,
-    zero_one,
 )
 from riskbook_lib.networks.model.preparing import admit, prepare
 from riskbook_lib.networks.model.prior import Prior, resolve_scales
 from riskbook_lib.networks.model.randomness import private_randomness
-from riskbook_lib.networks.samplers.choice import choose_plan, obstacle
-from riskbook_lib.networks.samplers.kronecker import KroneckerChains
-from riskbook_lib.networks.samplers.layerwise.chains import LayerwiseChains
-from riskbook_lib.networks.samplers.minibatch import MinibatchChains
-from riskbook_lib.networks.samplers.training import train
+from riskbook_lib.networks.target import NetworkTarget
 from riskbook_lib.sampling.devices import full_precision, resolve_device
-from riskbook_lib.sampling.moves.chains import Chains
-from riskbook_lib.sampling.moves.kernel_chains import KernelChains
-from riskbook_lib.sampling.run.plan import Plan, Settings
-from riskbook_lib.sampling.target import Target
+from riskbook_lib.sampling.target import BaseLandscape
 
 
-class NetworkLandscape(Target):
+class NetworkLandscape(BaseLandscape):
     """A model's mean loss on some examples, as a function of its weights.
 
     Args:
@@ -60,7 +51,7 @@ class NetworkLandscape(Target):
             each other, are not deterministic, or are too large for memory.
     """
 
-    _KERNELS = (*Target._KERNELS, "minibatch")
+    target: NetworkTarget
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -72,7 +63,7 @@ class NetworkLandscape(Target):
         y: Any = None,
         *,
         holdout: Any = None,
-        loss: str | Loss = "zero-one",
+        loss: str | LossFunction = "zero-one",
         prior: Prior | None = None,
         device: str | torch.device = "auto",
     ) -> None:
@@ -90,34 +81,28 @@ class NetworkLandscape(Target):
                     "or a DataLoader."
                 )
             sets["held-out "] = read_examples(holdout[0], holdout[1], "held-out ")
-        self._original, sets = admit(model, sets, prior, function)
-        self.scales = resolve_scales(self._original, prior)
-        self.dtype = next(self._original.parameters()).dtype
-        self._asked_device, self.device = device, resolve_device(device, self.dtype)
-        with full_precision(self.device):
-            self._scorer = prepare(
-                self._original, self.scales, prior.local, function, sets, self.device
+        self.original, sets = admit(model, sets, prior, function)
+        self.scales = resolve_scales(self.original, prior)
+        chosen = resolve_device(device, next(self.original.parameters()).dtype)
+        with full_precision(chosen):
+            scorer = prepare(
+                self.original, self.scales, prior.local, function, sets, chosen
             )
-        self._loss_name = loss if isinstance(loss, str) else "custom"
-        self.dim, self._has_holdout = self._scorer.layout.dim, holdout is not None
-        # A local prior asks about one basin, which training could leave.
-        self._trains = not prior.local
+        self.target = NetworkTarget(scorer, self.scales, device)
 
     def __getstate__(self) -> dict[str, Any]:
         # The user's model may live on a GPU, which a worker may lack.
-        original = copy.deepcopy(self._original).cpu()
-        return super().__getstate__() | {"_original": original}
-
-    def _tensors_on(self, device: torch.device) -> dict[str, Any]:
-        return {"_scorer": self._scorer.to(device)}
+        return vars(self) | {"original": copy.deepcopy(self.original).cpu()}
 
     @torch.no_grad()
     def to_model(self, weights: Tensor) -> nn.Module:
         """A copy of the model, in eval mode, that holds one row of `sample`'s draws."""
-        model = copy.deepcopy(self._original)
+        model = copy.deepcopy(self.original)
         fit_door(model, None, False)
-        pieces = self._scorer.layout.split(self._one_point(weights)).values()
-        for parameter, values in zip(self._sampled(model), pieces, strict=True):
+        pieces = self.target.scorer.layout.split(
+            self.target.checked_weights(weights)
+        ).values()
+        for parameter, values in zip(self.target.sampled(model), pieces, strict=True):
             parameter.copy_(values)
         return model
 
@@ -130,89 +115,5 @@ class NetworkLandscape(Target):
                 f"but the shape is {tuple(weights.shape)}."
             )
         names = [name for name, scale in self.scales.items() if scale]
-        pieces = self._scorer.layout.split(weights).values()
+        pieces = self.target.scorer.layout.split(weights).values()
         return dict(zip(names, pieces, strict=True))
-
-    def _sampled(self, model: nn.Module) -> list[nn.Parameter]:
-        return [p for name, p in model.named_parameters() if self.scales.get(name)]
-
-    def _one_point(self, weights: Any) -> Tensor:
-        like = self._scorer.layout.centre
-        weights = torch.as_tensor(weights, dtype=like.dtype, device=like.device)
-        if weights.shape != (self.dim,) or not weights.isfinite().all():
-            raise ValueError(
-                f"Expected this model's {self.dim:,} sampled weights, all finite, but "
-                f"got shape {tuple(weights.shape)}."
-            )
-        return weights.detach()
-
-    def _describe(self) -> dict[str, Any]:
-        scorer = self._scorer
-        count = len(scorer.examples.y)
-        return {
-            "dim": self.dim,
-            "prior": {"scales": self.scales, "local": scorer.local},
-            "loss": self._loss_name,
-            "examples": count,
-            "held_out": 0 if scorer.holdout is None else len(scorer.holdout.y),
-            "resolution": 1 / count if scorer.loss is zero_one else None,
-        }
-
-    @torch.no_grad()
-    def _probe(self) -> list[float]:
-        scorer = self._scorer
-        points = torch.randn(2, self.dim, generator=torch.Generator().manual_seed(0))
-        points = points.to(scorer.layout.centre)
-        # A count of errors could miss a change to a few images or labels.
-        loss = cross_entropy if scorer.loss is zero_one else scorer.loss
-        sets = [each for each in (scorer.examples, scorer.holdout) if each is not None]
-        return torch.cat([scorer.mean_loss(points, s, loss) for s in sets]).tolist()
-
-    def _risk(self, position: Tensor) -> Tensor:
-        return self._scorer.risk(position)
-
-    def _holdout_risk(self, position: Tensor) -> Tensor:
-        return self._scorer.holdout_risk(position)
-
-    def _weights(self, position: Tensor) -> Tensor:
-        return self._scorer.layout.weights(position)
-
-    def _plan(self, settings: Settings) -> Plan:
-        return choose_plan(self, self._scorer, settings)
-
-    def _make_chains(
-        self, plan: Plan, count: int, generator: torch.Generator
-    ) -> Chains:
-        if plan.sampler == "layerwise":
-            return LayerwiseChains(self._scorer, plan, count, generator)
-        if plan.sampler == "kronecker":
-            return KroneckerChains(self._scorer, plan, count, generator)
-        if plan.sampler == "minibatch":
-            return MinibatchChains(self._scorer, plan, count, generator)
-        return KernelChains(self, plan, count, generator)
-
-    @staticmethod
-    def _require_classifier(landscape: Any, instead: str) -> None:
-        """For a method that needs the 0-1 loss and the layer-by-layer moves."""
-        if not isinstance(landscape, NetworkLandscape):
-            raise TypeError(
-                f"Expected a NetworkLandscape, not {type(landscape).__name__}. For "
-                f"other landscapes, use {instead}."
-            )
-        counts_errors = landscape._scorer.loss is zero_one
-        fault = (
-            obstacle(landscape._scorer) if counts_errors else "the loss is not zero-one"
-        )
-        if fault:
-            raise ValueError(f"This method does not apply: {fault}. Use {instead}.")
-
-    def _whiten(self, best_known: Any) -> Tensor:
-        if isinstance(best_known, nn.Module):
-            pieces = [p.detach().flatten() for p in self._sampled(best_known)]
-            best_known = torch.cat(pieces) if pieces else []
-        return self._scorer.layout.position(self._one_point(best_known))
-
-    def _reverse_start(
-        self, risks: Tensor, generator: torch.Generator
-    ) -> Tensor | None:
-        return train(self._scorer, risks, generator) if self._trains else None

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from riskbook_lib.networks.landscape import NetworkLandscape
-from riskbook_lib.networks.model.losses import Loss
+from riskbook_lib.networks.model.losses import LossFunction
 from riskbook_lib.networks.model.prior import Prior
 from riskbook_lib.networks.samplers.kronecker import STEPS, BurnIn
 from riskbook_lib.sampling.devices import full_precision
@@ -35,7 +35,7 @@ def local_learning_coefficient(
     x: Any,
     y: Any = None,
     *,
-    loss: str | Loss = "cross-entropy",
+    loss: str | LossFunction = "cross-entropy",
     n_beta: float | None = None,
     localization: float = 100.0,
     seed: int = 0,
@@ -59,26 +59,26 @@ def local_learning_coefficient(
         if not valid and (name, value) != ("n_beta", None):
             raise ValueError(f"{name} must be positive and finite, not {value!r}.")
     prior = _around(model, localization)
-    landscape = NetworkLandscape(model, x, y, loss=loss, prior=prior, device=device)
-    settings = checked_settings(landscape, seed, effort, None)
-    count, layout = len(landscape._scorer.examples.y), landscape._scorer.layout
+    target = NetworkLandscape(model, x, y, loss=loss, prior=prior, device=device).target
+    settings = checked_settings(target, seed, effort, None)
+    count, layout = len(target.scorer.examples.y), target.scorer.layout
     if n_beta is None and count == 1:
         raise ValueError("n / log n needs two examples or more. Pass n_beta.")
     beta = count / math.log(count) if n_beta is None else float(n_beta)
-    with torch.no_grad(), full_precision(landscape.device):
+    with torch.no_grad(), full_precision(target.device):
         points = layout.position(torch.stack([layout.centre, 0 * layout.centre]))
-        own, blank = landscape._risk(points).tolist()
+        own, blank = target.risk(points).tolist()
     if not math.isfinite(own):
         raise ValueError("The loss is NaN or infinite at the model's own weights.")
-    if beta * abs(own) * torch.finfo(landscape.dtype).eps > 0.2:
+    if beta * abs(own) * torch.finfo(target.dtype).eps > 0.2:
         raise ValueError(
             f"At n_beta={beta:.3g}, the rounding of a loss of {own:.3g} would steer "
             "the chains. Lower n_beta, or pass model.double()."
         )
     # The loss rises by at most about dim / 2β.
-    hottest = landscape.dim / (2 * _SAFE_RISE * (blank - own)) if blank > own else beta
-    schedule = _OneTemperature(beta, hottest, landscape.dim)
-    run = anneal(landscape, schedule, replace(settings, kernel="kronecker"), None, None)
+    hottest = target.dim / (2 * _SAFE_RISE * (blank - own)) if blank > own else beta
+    schedule = _OneTemperature(beta, hottest, target.dim)
+    run = anneal(target, schedule, replace(settings, kernel="kronecker"), None, None)
     return _read(run.stages[-_KEPT:], own)
 
 

@@ -17,11 +17,11 @@ from riskbook_lib.sampling.forbidden import only_penalty
 from riskbook_lib.sampling.run.annealing import anneal, checked_settings, draws_of
 from riskbook_lib.sampling.run.schedule import Draws, RoundTrip
 from riskbook_lib.sampling.run.stages import Stage
-from riskbook_lib.sampling.target import Target
+from riskbook_lib.sampling.target import BaseLandscape, target_of
 
 
 def risk_entropy(
-    landscape: Target,
+    landscape: BaseLandscape,
     beta_max: float,
     *,
     seed: int = 0,
@@ -60,13 +60,14 @@ def risk_entropy(
     seconds = math.inf if time_limit is None else time_limit
     if not isinstance(seconds, Real) or not float(seconds) > 0:
         raise ValueError(f"time_limit must be positive, in seconds, not {seconds!r}.")
+    target = target_of(landscape)
     settings = checked_settings(
-        landscape, seed, effort, chains, kernel, best_known=best_known
+        target, seed, effort, chains, kernel, best_known=best_known
     )
-    restarts = landscape._trains or best_known is not None
-    schedule = RoundTrip(float(beta_max), landscape.dim, restarts)
-    run = anneal(landscape, schedule, settings, checkpoint, executor, float(seconds))
-    info = landscape._describe() | {
+    restarts = target.trains or best_known is not None
+    schedule = RoundTrip(float(beta_max), target.dim, restarts)
+    run = anneal(target, schedule, settings, checkpoint, executor, float(seconds))
+    info = target.describe() | {
         "beta_max": float(beta_max),
         "seed": settings.seed,
         "effort": settings.effort,
@@ -85,7 +86,7 @@ def risk_entropy(
 
 
 def sample(
-    landscape: Target,
+    landscape: BaseLandscape,
     beta: float,
     *,
     seed: int = 0,
@@ -109,11 +110,12 @@ def sample(
         raise ValueError(f"beta must be zero or more, not {beta!r}.")
     if draws is not None and not (isinstance(draws, Integral) and int(draws) >= 1):
         raise ValueError(f"draws must be a whole number from 1 up, not {draws!r}.")
+    target = target_of(landscape)
     settings = checked_settings(
-        landscape, seed, effort, chains, kernel, fewest_chains=1, observe=observe
+        target, seed, effort, chains, kernel, fewest_chains=1, observe=observe
     )
-    schedule = Draws(float(beta), landscape.dim, int(draws or 1))
-    run = anneal(landscape, schedule, settings, checkpoint, executor)
+    schedule = Draws(float(beta), target.dim, int(draws or 1))
+    run = anneal(target, schedule, settings, checkpoint, executor)
     last = run.stages[-1]
     if math.isinf(beta) and last.risks[-1].any():
         raise ValueError(
@@ -122,7 +124,7 @@ def sample(
         )
     if beta and (fault := _fault(run.stages)):  # at β = 0 the draws are exact
         warnings.warn(f"These draws may be biased: {fault}", RuntimeWarning, 2)
-    kept = draws_of(run, landscape, settings, observe)
+    kept = draws_of(run, target, settings, observe)
     return kept[0] if draws is None else torch.stack(kept, 1)
 
 

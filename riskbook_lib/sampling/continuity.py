@@ -26,8 +26,8 @@ _SEGMENTS, _HALVINGS = 64, 10
 
 def is_continuous(target: Target, risk_of_weights: Any) -> bool:
     generator = torch.Generator(target.device).manual_seed(0)
-    starts, ends = target._prior_draws(2 * _SEGMENTS, generator).chunk(2)
-    weights = target._weights(starts.clone())
+    starts, ends = target.prior_draws(2 * _SEGMENTS, generator).chunk(2)
+    weights = target.weights(starts.clone())
     with torch.no_grad(), _Watch(weights) as watch:
         risk_of_weights(weights).mul(1)  # so that the result is looked at too
     return watch.continuous and _slopes_fit(target, starts, ends)
@@ -72,7 +72,7 @@ def _slopes_fit(target: Target, starts: Tensor, ends: Tensor) -> bool:
     def at(share: Tensor) -> Tensor:
         with torch.enable_grad():
             share = share.clone().requires_grad_()
-            risk = target._risk(starts + share[:, None] * directions)
+            risk = target.risk(starts + share[:, None] * directions)
             (slope,) = torch.autograd.grad(risk.sum(), share)
         return torch.stack([share, risk, slope]).detach()
 

@@ -45,7 +45,7 @@ def find_ceiling(target: Target, batch: int) -> tuple[float, float]:
     generator = torch.Generator(target.device).manual_seed(0)
     batches: list[np.ndarray] = []
     while len(batches) * batch < 10 * _MOST_TRIES:
-        batches.append(to_numpy(target._risk(target._prior_draws(batch, generator))))
+        batches.append(to_numpy(target.risk(target.prior_draws(batch, generator))))
         if not batches[-1].min() >= _LEAST_PENALTY:
             break
     seen = np.concatenate(batches)
@@ -91,8 +91,8 @@ def redraw(
                 f"The risk is infinite, or a huge penalty, for {forbidden:,} of "
                 f"{forbidden + allowed:,} draws. {_TOO_RARE}"
             )
-        draws = target._prior_draws(len(position), generator)
-        fresh = to_numpy(target._risk(draws))
+        draws = target.prior_draws(len(position), generator)
+        fresh = to_numpy(target.risk(draws))
         if not (fresh > -math.inf).all():
             raise ValueError(
                 "The risk is NaN or -inf for some weights. Return +inf to forbid them."

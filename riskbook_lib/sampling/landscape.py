@@ -19,13 +19,13 @@ from riskbook_lib.sampling.memory import require_memory, samples_bytes
 from riskbook_lib.sampling.moves.chains import Chains
 from riskbook_lib.sampling.moves.kernel_chains import KernelChains, with_kernel
 from riskbook_lib.sampling.run.plan import Plan, Settings, resampling_plan
-from riskbook_lib.sampling.target import Target
+from riskbook_lib.sampling.target import BaseLandscape, Target
 
 _MOST_DIM_TO_WALK = 32  # in more, gradients are worth having even among walls
 _BOUNDS_FORM = "Give all the lows and then all the highs, not a pair for each weight."
 
 
-class Landscape(Target):
+class Landscape(BaseLandscape):
     """A risk over `dim` weights, with a Gaussian or a uniform prior.
 
     Args:
@@ -55,6 +55,25 @@ class Landscape(Target):
         device: str | torch.device = "cpu",
         dtype: torch.dtype = torch.float64,
     ) -> None:
+        self.target = FunctionTarget(
+            risk, dim, centre, scale, bounds, smooth, device, dtype
+        )
+
+
+class FunctionTarget(Target):
+    """A risk function of the weights, as one of whitened positions."""
+
+    def __init__(
+        self,
+        risk: Callable[[Tensor], Tensor],
+        dim: int,
+        centre: Any,
+        scale: Any,
+        bounds: tuple[Any, Any] | None,
+        smooth: bool | None,
+        device: str | torch.device,
+        dtype: torch.dtype,
+    ) -> None:
         if not callable(risk):
             raise TypeError(f"risk must be a function, not {type(risk).__name__}.")
         if not isinstance(dim, int | np.integer) or dim < 1:
@@ -62,7 +81,7 @@ class Landscape(Target):
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or float64, not {dtype}.")
         self.dim, self.dtype, self._function = int(dim), dtype, risk
-        self._smooth, self._asked_device = smooth, device
+        self._smooth, self.asked_device = smooth, device
         self.device = resolve_device(device, dtype)
         self._require_memory(Settings(0, effort=1e-6), offer=Settings(0, effort=1))
         self._centre = self._per_weight("centre", centre)
@@ -75,7 +94,7 @@ class Landscape(Target):
             self._set_bounds(bounds)
         self._check_risk()
 
-    def _tensors_on(self, device: torch.device) -> dict[str, Any]:
+    def tensors_on(self, device: torch.device) -> dict[str, Any]:
         held = vars(self).keys() & {"_centre", "_scale", "_lowest", "_highest"}
         return {name: getattr(self, name).to(device) for name in held}
 
@@ -114,11 +133,11 @@ class Landscape(Target):
     def _check_risk(self) -> None:
         # A batch of dim chains would hide a sum over the wrong axis.
         chains = 5 if self.dim == 4 else 4
-        probe = self._prior_draws(chains, torch.Generator(self.device).manual_seed(0))
+        probe = self.prior_draws(chains, torch.Generator(self.device).manual_seed(0))
         given = probe.clone()
         with torch.no_grad():
             try:
-                first = self._risk(given)[1:]
+                first = self.risk(given)[1:]
             except Exception as error:
                 error.add_note(
                     f"The risk was given a batch of weights: a {self.dtype} tensor of "
@@ -127,7 +146,7 @@ class Landscape(Target):
                     "data have another dtype, such as torch.float32, pass it as dtype=."
                 )
                 raise
-            again = self._risk(probe[1:].flip(0))
+            again = self.risk(probe[1:].flip(0))
         if not torch.equal(given, probe):
             raise ValueError("The risk changed its argument in place. Work on a copy.")
         slack = 1e-4 * forbidden.ordinary_size(to_numpy(first))
@@ -137,7 +156,7 @@ class Landscape(Target):
                 "one chain's weights alone: fix any noise, dropout or minibatch in it."
             )
 
-    def _weights(self, position: Tensor) -> Tensor:
+    def weights(self, position: Tensor) -> Tensor:
         if self._standard:
             return position
         if not self._bounded:
@@ -149,8 +168,8 @@ class Landscape(Target):
         weights.detach().nan_to_num_().clamp_(self._lowest, self._highest)
         return weights
 
-    def _risk(self, position: Tensor) -> Tensor:
-        risk = self._function(self._weights(position))
+    def risk(self, position: Tensor) -> Tensor:
+        risk = self._function(self.weights(position))
         if isinstance(risk, np.ndarray):
             risk = torch.from_numpy(risk.astype(float)).to(position)
         if not isinstance(risk, Tensor) or risk.shape != position.shape[:1]:
@@ -162,7 +181,7 @@ class Landscape(Target):
             )
         return risk.to(self.dtype).contiguous()
 
-    def _describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         prior = "uniform" if self._bounded else "Gaussian"
         return {
             "dim": self.dim,
@@ -172,12 +191,12 @@ class Landscape(Target):
         }
 
     @torch.no_grad()
-    def _probe(self) -> list[float]:
+    def probe(self) -> list[float]:
         generator = torch.Generator().manual_seed(0)
         points = torch.randn(8, self.dim, generator=generator, device="cpu")
-        return self._risk(points.to(self._centre)).tolist()
+        return self.risk(points.to(self._centre)).tolist()
 
-    def _plan(self, settings: Settings) -> Plan:
+    def plan(self, settings: Settings) -> Plan:
         self._require_memory(settings, offer=settings)
         plan = with_kernel(self._sized(self.dim, settings), self, settings)
         if self._smooth and plan.sampler != "hmc":
@@ -194,7 +213,7 @@ class Landscape(Target):
     def _with_ceiling(self, plan: Plan, settings: Settings) -> Plan:
         ceiling, share = forbidden.find_ceiling(self, len(plan.labels(0)))
         if (best := settings.best_known) is not None:
-            risk = float(self._risk(torch.tensor(best[None], device=self.device)))
+            risk = float(self.risk(torch.tensor(best[None], device=self.device)))
             if not risk < ceiling:
                 raise ValueError(
                     f"The risk is {risk:g} at best_known. Give weights of low risk."
@@ -224,12 +243,10 @@ class Landscape(Target):
             partial(need, settings), self.dim, things, self.device, partial(need, offer)
         )
 
-    def _make_chains(
-        self, plan: Plan, count: int, generator: torch.Generator
-    ) -> Chains:
+    def make_chains(self, plan: Plan, count: int, generator: torch.Generator) -> Chains:
         return KernelChains(self, plan, count, generator)
 
-    def _whiten(self, best_known: Any) -> Tensor:
+    def whiten(self, best_known: Any) -> Tensor:
         offset = self._per_weight("best_known", best_known) - self._centre
         position = offset / self._scale
         if not self._bounded:
@@ -249,5 +266,5 @@ def _warn_if_pairs(bounds: Any, low: list[float], high: list[float]) -> None:
             f"bounds={bounds!r} is read as (low, high): the first weight lies in "
             f"({low[0]:g}, {high[0]:g}) and the second in ({low[1]:g}, {high[1]:g}). "
             f"{_BOUNDS_FORM} To confirm it, pass (np.array(low), np.array(high)).",
-            stacklevel=4,
+            stacklevel=5,
         )

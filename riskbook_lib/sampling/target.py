@@ -1,6 +1,7 @@
 """What the annealer asks of a landscape."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -14,65 +15,106 @@ from riskbook_lib.sampling.run.plan import Plan, Settings
 class Target(ABC):
     """A risk of whitened positions (chains, dim), on which the prior is N(0, I)."""
 
-    _KERNELS: ClassVar[tuple[str, ...]] = ("auto", "metropolis", "pcn", "hmc")
+    KERNELS: ClassVar[tuple[str, ...]] = ("auto", "metropolis", "pcn", "hmc")
 
     dim: int
     dtype: torch.dtype
     device: torch.device
-    _asked_device: str | torch.device
-    _has_holdout = False
-    _trains = False  # whether `_reverse_start` finds anything
+    asked_device: str | torch.device
+    has_holdout = False
+    trains = False  # whether `reverse_start` finds anything
 
     @abstractmethod
-    def _risk(self, position: Tensor) -> Tensor: ...
+    def risk(self, position: Tensor) -> Tensor: ...
 
-    def _holdout_risk(self, position: Tensor) -> Tensor:
+    def holdout_risk(self, position: Tensor) -> Tensor:
         raise NotImplementedError
 
     @abstractmethod
-    def _weights(self, position: Tensor) -> Tensor: ...
+    def weights(self, position: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def _whiten(self, best_known: Any) -> Tensor:
+    def whiten(self, best_known: Any) -> Tensor:
         """The whitened position of a point that the user gave."""
 
     @abstractmethod
-    def _plan(self, settings: Settings) -> Plan:
+    def plan(self, settings: Settings) -> Plan:
         """The one place that picks a sampler. It refuses a run that would not fit."""
 
     @abstractmethod
-    def _make_chains(
+    def make_chains(
         self, plan: Plan, count: int, generator: torch.Generator
     ) -> Chains: ...
 
-    def _reverse_start(
-        self, risks: Tensor, generator: torch.Generator
-    ) -> Tensor | None:
+    def reverse_start(self, risks: Tensor, generator: torch.Generator) -> Tensor | None:
         """Positions to beat these chains' risks, if the landscape can search."""
         return None
 
     @abstractmethod
-    def _describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         """Plain facts to keep with a curve. `resolution` is 1/n for a 0-1 risk."""
 
     @abstractmethod
-    def _probe(self) -> list[float]:
+    def probe(self) -> list[float]:
         """Risks at fixed points, by which a checkpoint knows its landscape."""
 
     @abstractmethod
-    def _tensors_on(self, device: torch.device) -> dict[str, Any]:
+    def tensors_on(self, device: torch.device) -> dict[str, Any]:
         """Those attributes that hold tensors, moved to `device`."""
 
-    def _prior_draws(self, count: int, generator: torch.Generator) -> Tensor:
+    def risk_and_gradient(self, position: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The gradient is None if the risk has none, and zero where it overflows."""
+        return with_gradient(self.risk, position)
+
+    def prior_draws(self, count: int, generator: torch.Generator) -> Tensor:
         like = torch.empty((), dtype=self.dtype, device=self.device)
         return normal_like(like.expand(count, self.dim), generator)
 
     def __getstate__(self) -> dict[str, Any]:
         host = torch.device("cpu")
-        return vars(self) | self._tensors_on(host) | {"device": host}
+        return vars(self) | self.tensors_on(host) | {"device": host}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A worker uses the device that it finds on its own machine."""
         vars(self).update(state)
-        self.device = resolve_device(self._asked_device, self.dtype)
-        vars(self).update(self._tensors_on(self.device))
+        self.device = resolve_device(self.asked_device, self.dtype)
+        vars(self).update(self.tensors_on(self.device))
+
+
+class BaseLandscape:
+    """What users hold. The samplers work on its `target`, in whitened coordinates."""
+
+    target: Target
+
+    @property
+    def dim(self) -> int:
+        return self.target.dim
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.target.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.target.device
+
+
+def target_of(landscape: Any) -> Target:
+    if not isinstance(landscape, BaseLandscape):
+        raise TypeError(
+            f"Expected a landscape, not {type(landscape).__name__}. Wrap a risk "
+            "function in Landscape, or a model in NetworkLandscape."
+        )
+    return landscape.target
+
+
+def with_gradient(
+    function: Callable[[Tensor], Tensor], position: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    with torch.enable_grad():
+        leaf = position.detach().requires_grad_()
+        values = function(leaf)
+        if not values.requires_grad:
+            return values, None
+        (gradient,) = torch.autograd.grad(values.sum(), leaf, materialize_grads=True)
+    return values.detach(), gradient.nan_to_num(0.0, 0.0, 0.0)

@@ -32,7 +32,7 @@ class TwoShortRuns(rb.NetworkLandscape):
     """Emulation is slow, so its sweeps are as short as still runs every line."""
 
     def _plan(self, settings):
-        plan = super()._plan(settings)
+        plan = super().target.plan(settings)
         short = {"rounds": 1, "trajectories": 1, "leading": 5}
         options = plan.options | (short if plan.sampler == "layerwise" else {})
         return replace(plan, populations=2, restart_burn_in=1, options=options)
@@ -163,7 +163,7 @@ def test_a_caller_with_no_gpu_uses_that_of_a_worker_process():
     with ProcessPoolExecutor(1, spawn, EmulatedGPU("cuda").start) as pool:
         info = rb.risk_entropy(valley("auto"), 0.01, effort=0.001, executor=pool).info
     assert info["hardware"] == "Emulated H100"
-    assert info["chains"] > valley("cpu")._plan(Settings(0, 0.001)).chains
+    assert info["chains"] > valley("cpu").target.plan(Settings(0, 0.001)).chains
 
 
 def test_a_model_that_lives_on_a_gpu_reaches_a_worker_that_has_none():
@@ -177,11 +177,11 @@ def test_a_model_that_lives_on_a_gpu_reaches_a_worker_that_has_none():
 @torch.no_grad()
 def one_sweep(gpu, kernel, chains, **options):
     landscape = network("cuda", kind=rb.NetworkLandscape, **options)
-    plan = landscape._plan(Settings(0, 1.0, kernel, chains))
+    plan = landscape.target.plan(Settings(0, 1.0, kernel, chains))
     assert plan.populations == 1
     generator = torch.Generator("cuda").manual_seed(0)
-    batch = landscape._make_chains(plan, chains, generator)
-    batch.restart(landscape._prior_draws(chains, generator))
+    batch = landscape.target.make_chains(plan, chains, generator)
+    batch.restart(landscape.target.prior_draws(chains, generator))
     gpu.launches.clear()
     batch.sweep(Boltzmann(4.0), record=True)
     return batch, gpu.launches.total()
@@ -202,13 +202,15 @@ def test_chains_that_each_fill_the_gpu_take_turns_and_score_the_same(monkeypatch
     def scored():
         gpu.launches.clear()
         leaf = position.clone().requires_grad_()
-        risks = landscape._scorer.risk(leaf)
+        risks = landscape.target.scorer.risk(leaf)
         (slopes,) = torch.autograd.grad(risks.sum(), leaf)
         return torch.cat([risks.detach()[:, None], slopes], 1), gpu.launches.total()
 
     with EmulatedGPU("cuda") as gpu, full_precision(torch.device("cuda")):
         landscape = network("cuda", loss="cross-entropy")
-        position = landscape._prior_draws(6, torch.Generator("cuda").manual_seed(0))
+        position = landscape.target.prior_draws(
+            6, torch.Generator("cuda").manual_seed(0)
+        )
         in_a_batch, few_launches = scored()
         monkeypatch.setattr(scoring, "_FILLS_GPU", 0)
         in_turn, more_launches = scored()
@@ -220,7 +222,9 @@ def test_chains_that_each_fill_the_gpu_take_turns_and_score_the_same(monkeypatch
 def test_with_chains_given_effort_only_lengthens_a_large_run(device):
     with EmulatedGPU("cuda"):
         landscape = network(device, kind=rb.NetworkLandscape)
-        short, long = (landscape._plan(Settings(0, e, chains=4)) for e in (1.0, 20.0))
+        short, long = (
+            landscape.target.plan(Settings(0, e, chains=4)) for e in (1.0, 20.0)
+        )
     assert long.sweeps == 20 * short.sweeps
     assert (long.chains, long.populations) == (4, short.populations)
 
@@ -230,8 +234,8 @@ def test_with_chains_given_effort_only_lengthens_a_large_run(device):
 def test_more_chains_take_no_more_launches_to_switch_modes(gradient):
     def launches(count):
         landscape = two_wells("cuda", gradient)
-        plan = landscape._plan(Settings(0, 1.0, chains=count))
-        chains = landscape._make_chains(
+        plan = landscape.target.plan(Settings(0, 1.0, chains=count))
+        chains = landscape.target.make_chains(
             plan, count, torch.Generator("cuda").manual_seed(0)
         )
         for beta in (0.0, 0.1):
@@ -252,7 +256,7 @@ def test_kicks_use_bfloat16_if_the_card_has_it_and_the_test_never_does(card, rou
     with EmulatedGPU("cuda", cards=[card]) as gpu, torch.no_grad():
         chains, _ = one_sweep(gpu, "auto", 8)
         assert bool(gpu.products[torch.bfloat16]) == rounds
-        scorer = chains._scorer
+        scorer = chains.target.scorer
         parameters = scorer.layout.split(scorer.layout.weights(chains.position()))
         exact = scoring.outputs_of_chains(
             scorer.model, parameters, scorer.examples.x, True
@@ -264,7 +268,7 @@ def test_kicks_use_bfloat16_if_the_card_has_it_and_the_test_never_does(card, rou
 def test_by_default_a_gpu_gets_one_batch_of_as_many_chains_as_fit():
     def plan(memory):
         with EmulatedGPU("cuda", memory=memory):
-            return network("cuda", 3000, kind=rb.NetworkLandscape)._plan(
+            return network("cuda", 3000, kind=rb.NetworkLandscape).target.plan(
                 Settings(0, 1.0)
             )
 

@@ -15,8 +15,6 @@ from riskbook_lib.networks.model.checks import private_copy
 from riskbook_lib.networks.model.copying import call_with, copied
 from riskbook_lib.networks.model.forward import tuned
 from riskbook_lib.networks.model.randomness import global_state, private_randomness
-from riskbook_lib.networks.samplers.choice import obstacle
-from riskbook_lib.networks.samplers.layerwise.head import head_span
 
 GENERATOR = torch.Generator().manual_seed(0)
 X = torch.randn(13, 4, generator=GENERATOR)
@@ -36,7 +34,7 @@ def measured(model, x=X, loss="cross-entropy", **options):
 def assert_own_risk(model, x=X):
     """The landscape's risk is what the user's very model gives with those weights."""
     landscape = measured(model, x)
-    scorer = landscape._scorer
+    scorer = landscape.target.scorer
     position = torch.randn(3, landscape.dim, generator=GENERATOR.manual_seed(1))
     sampled = [p for name, p in model.named_parameters() if landscape.scales[name]]
     with torch.no_grad():
@@ -56,11 +54,11 @@ def assert_own_risk(model, x=X):
 
 def head_of(landscape):
     """The layers that the fast moves would compute by themselves."""
-    scorer = landscape._scorer
+    scorer = landscape.target.scorer
     return (
         []
-        if obstacle(landscape._scorer)
-        else [scorer.model[i] for i in head_span(scorer)]
+        if landscape.target.scorer.head_obstacle
+        else [scorer.model[i] for i in scorer.head]
     )
 
 
@@ -343,7 +341,9 @@ def test_pruning_keeps_the_rule_of_every_kind_of_layer():
         prune.identity(model.get_submodule(path), own)
     landscape = measured(model, tokens)
     assert landscape.scales == {f"{n}_orig": s for n, s in plain.scales.items()}
-    assert torch.equal(landscape._scorer.layout.scale, plain._scorer.layout.scale)
+    assert torch.equal(
+        landscape.target.scorer.layout.scale, plain.target.scorer.layout.scale
+    )
 
 
 @pytest.mark.parametrize("build", [twice, pruned])

@@ -6,7 +6,6 @@ import riskbook_lib as rb
 from riskbook_lib.networks.architectures import cnn1, cnn1_star, cnn2, mlp
 from riskbook_lib.networks.data import mnist
 from riskbook_lib.networks.fitting import prior_draw
-from riskbook_lib.networks.samplers.choice import obstacle
 
 
 def noise(*shape):
@@ -33,7 +32,7 @@ def test_sizes_and_fast_moves(make, shape, parameters, fixed):
     assert sum(p.numel() for p in model.parameters()) == parameters
     landscape = rb.NetworkLandscape(model, noise(2, *shape), [0, 9], device="cpu")
     assert landscape.dim == parameters - fixed
-    assert obstacle(landscape._scorer) is None
+    assert landscape.target.scorer.head_obstacle is None
 
 
 def test_cnn1_star_can_express_cnn1():

@@ -28,7 +28,7 @@ def test_a_tiny_cnn_has_the_mass_that_brute_force_finds(device):
     problem = landscape("roomy", device=device)
     space = rb.version_space(problem, chains=48)
     assert abs(miss(space, problem)) < 4
-    x, y = problem._scorer.examples
+    x, y = problem.target.scorer.examples
     assert len(space.draws.unique(dim=0)) == 48
     for weights in space.draws:
         assert torch.equal(problem.to_model(weights).to(device)(x).argmax(1), y)

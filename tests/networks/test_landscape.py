@@ -62,7 +62,7 @@ def test_cnn1_has_the_stated_size_and_prior():
 def test_the_tuned_pass_computes_the_models_own_loss(build, shape):
     x, y = data(*shape)
     landscape = rb.NetworkLandscape(build(), x, y, loss="cross-entropy", device="cpu")
-    scorer = landscape._scorer
+    scorer = landscape.target.scorer
     scorer.chunk = 5
     generator = torch.Generator().manual_seed(0)
     position = torch.randn(2, landscape.dim, generator=generator).to(
@@ -112,7 +112,7 @@ def test_a_custom_module_has_the_curve_that_brute_force_finds(kernel):
     draws = torch.randn(
         50_000, landscape.dim, generator=torch.Generator().manual_seed(1)
     )
-    terms = torch.exp(-10 * landscape._scorer.risk(draws)).double()
+    terms = torch.exp(-10 * landscape.target.scorer.risk(draws)).double()
     estimate = rb.risk_entropy(landscape, 10, kernel=kernel, effort=0.2).log_partition(
         10
     )

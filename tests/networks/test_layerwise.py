@@ -63,16 +63,16 @@ def exact_draws(problem, likelihood=Boltzmann(BETA)):  # noqa: B008
     kept = []
     while sum(map(len, kept)) < CHAINS:
         draws = torch.randn(20_000, problem.dim, **options)
-        chance = FACTORS[likelihood](problem._scorer.risk(draws))
+        chance = FACTORS[likelihood](problem.target.scorer.risk(draws))
         kept.append(draws[torch.rand(len(draws), **options) < chance])
     return torch.cat(kept)[:CHAINS]
 
 
 def summaries(problem, position):
     """The risk, and the size of each parameter, for each chain."""
-    parts = problem._scorer.layout.split(position).values()
+    parts = problem.target.scorer.layout.split(position).values()
     sizes = [part.flatten(1).square().mean(1) for part in parts]
-    return torch.stack([problem._scorer.risk(position), *sizes])
+    return torch.stack([problem.target.scorer.risk(position), *sizes])
 
 
 @torch.no_grad()
@@ -91,7 +91,7 @@ def drift(problem, move, likelihood=Boltzmann(BETA), **options):  # noqa: B008
     end = chains.position()
     change = summaries(problem, end) - summaries(problem, start)
     scores = change.mean(1) / (change.std(1) / CHAINS**0.5 + 1e-6)
-    cached = torch.isclose(chains.risks, problem._scorer.risk(end), atol=1e-4)
+    cached = torch.isclose(chains.risks, problem.target.scorer.risk(end), atol=1e-4)
     assert cached.float().mean() > 0.995  # dead units can tie two classes
     return float(scores.abs().max()), ((end - start).abs() > 1e-3).float().mean(0)
 
@@ -174,7 +174,7 @@ def test_inertia_keeps_a_step_from_collapsing_after_two_refusals():
 @pytest.mark.parametrize("move", ["trunk", "strong", "joint"])
 @pytest.mark.parametrize("likelihood", list(FACTORS)[1:], ids=repr)
 def test_the_moves_keep_other_likelihoods_invariant(move, likelihood):
-    x, y = landscape("wide")._scorer.examples
+    x, y = landscape("wide").target.scorer.examples
     few = rb.NetworkLandscape(MODELS["wide"](), x[:4], y[:4], device="cpu")
     score, moved = drift(few, move, likelihood)
     assert score < 4
@@ -216,8 +216,8 @@ def test_moves_of_some_directions_are_invariant(move, strong, weight, name, devi
 def test_only_a_wide_hidden_layer_is_held_in_the_frequent_moves(units, strong):
     layers = [nn.Linear(*sizes) for sizes in itertools.pairwise([25, *units])]
     model = nn.Sequential(nn.Flatten(), *layers)
-    problem = rb.NetworkLandscape(model, *landscape("wide")._scorer.examples)
-    assert problem._plan(Settings(0, 1.0)).options["strong"] == strong
+    problem = rb.NetworkLandscape(model, *landscape("wide").target.scorer.examples)
+    assert problem.target.plan(Settings(0, 1.0)).options["strong"] == strong
 
 
 @torch.no_grad()
@@ -343,10 +343,10 @@ def test_moves_are_invariant_with_fewer_anchors_than_examples(move, monkeypatch)
 
 
 def test_a_model_with_one_logit_gets_these_moves_and_they_are_invariant():
-    x, y = landscape("wide")._scorer.examples
+    x, y = landscape("wide").target.scorer.examples
     model = nn.Sequential(nn.Flatten(), nn.Linear(25, 4), nn.ReLU(), nn.Linear(4, 1))
     problem = rb.NetworkLandscape(model, x, y % 2, device="cpu")
-    assert problem._plan(Settings(0, 1.0)).sampler == "layerwise"
+    assert problem.target.plan(Settings(0, 1.0)).sampler == "layerwise"
     score, moved = drift(problem, "strong")
     assert score < 4
     assert moved[-1] > 0.3
@@ -405,7 +405,7 @@ def test_a_tiny_cnn_has_the_curve_that_brute_force_finds(
 def test_gibbs_learning_gives_models_with_no_errors():
     problem = landscape("wide")
     draws = rb.sample(problem, float("inf"), effort=0.2)
-    x, y = problem._scorer.examples
+    x, y = problem.target.scorer.examples
     assert len(draws.unique(dim=0)) == len(draws) > 1
     for weights in draws:
         assert torch.equal(problem.to_model(weights)(x).argmax(1), y)
@@ -415,9 +415,9 @@ def test_gibbs_learning_gives_models_with_no_errors():
 def test_on_the_way_to_zero_risk_stuck_chains_give_way():
     problem = landscape("wide")
     draws = exact_draws(problem)
-    risks = problem._scorer.risk(draws)
+    risks = problem.target.scorer.risk(draws)
     settings = Settings(0, 0.2)
-    plan = problem._plan(settings)
+    plan = problem.target.plan(settings)
     population = Population(problem, plan, settings, 0)
     chains = population.chains
     chains.restart(torch.cat([draws[risks == 0][:3], draws[risks > 0][:13]]))

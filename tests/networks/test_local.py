@@ -49,9 +49,11 @@ def drift(likelihood):
     target = rb.NetworkLandscape(
         model, X, Y, loss="cross-entropy", prior=prior, device="cpu"
     )
-    plan = target._plan(Settings(0, 1.0, "kronecker", CHAINS))
+    plan = target.target.plan(Settings(0, 1.0, "kronecker", CHAINS))
     with torch.no_grad():
-        chains = target._make_chains(plan, CHAINS, torch.Generator().manual_seed(1))
+        chains = target.target.make_chains(
+            plan, CHAINS, torch.Generator().manual_seed(1)
+        )
         for _ in range(2):  # so that the axes have turned twice
             chains.sweep(kronecker.BurnIn(BETA, new_axes=True), record=False)
             before = chains.position()

@@ -38,7 +38,7 @@ class Stream(IterableDataset):
 
 def examples(*data, **options):
     landscape = rb.NetworkLandscape(MODEL, *data, device="cpu", **options)
-    return landscape._scorer.holdout or landscape._scorer.examples
+    return landscape.target.scorer.holdout or landscape.target.scorer.examples
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from torch.nn import functional as F
 
 import riskbook_lib as rb
 from riskbook_lib.networks.model.randomness import global_state
-from riskbook_lib.networks.samplers.choice import obstacle
 
 CPU = torch.device("cpu")
 GENERATOR = torch.Generator().manual_seed(0)
@@ -132,7 +131,7 @@ ONE_OUTPUT = {
 
 def scored_draws(landscape):
     """Models drawn from the prior, each with the risk that the landscape gives it."""
-    scorer = landscape._scorer
+    scorer = landscape.target.scorer
     position = torch.randn(6, landscape.dim, generator=GENERATOR.manual_seed(1))
     position = position.to(scorer.layout.centre)
     with torch.no_grad():
@@ -149,9 +148,9 @@ def test_the_risk_is_the_models_own(name, loss):
     build, x, dense = MODELS[name]
     landscape = rb.NetworkLandscape(build(), x, Y, loss=loss, device="cpu")
     if loss == "zero-one":
-        layers = landscape._scorer.model.children()
+        layers = landscape.target.scorer.model.children()
         found = sum(type(layer) is nn.Linear for layer in layers)
-        assert dense == (0 if obstacle(landscape._scorer) else found)
+        assert dense == (0 if landscape.target.scorer.head_obstacle else found)
     for model, risk in scored_draws(landscape):
         scores = model(x.double() if name == "float64" else x.clone()).detach()
         own = (scores.argmax(1) != Y).float().mean()
@@ -186,7 +185,7 @@ def test_a_run_finds_what_counting_does_and_touches_nothing(name):
     assert model.training
     with torch.no_grad():
         draws = torch.randn(400, landscape.dim, generator=GENERATOR.manual_seed(2))
-        terms = torch.exp(-3 * landscape._scorer.risk(draws))
+        terms = torch.exp(-3 * landscape.target.scorer.risk(draws))
     error = math.hypot(estimate.stderr, terms.std() / terms.mean() / 20)
     assert abs(estimate.value - terms.mean().log()) < 4 * error < 0.5
 
@@ -217,7 +216,7 @@ def test_the_default_prior_of_each_kind_of_parameter():
     assert {n: landscape.scales[n] for n in expected} == pytest.approx(expected)
     drawn = landscape.to_model(rb.sample(landscape, 0.0, effort=0.1, kernel="pcn")[0])
     assert not drawn.embed.weight[0].any() and drawn.embed.weight[1:].all()
-    assert landscape._whiten(drawn).isfinite().all()
+    assert landscape.target.whiten(drawn).isfinite().all()
     inputs = torch.randn(50, 8, 6, 6, generator=GENERATOR.manual_seed(3))
     assert 1.5 < drawn.up(inputs)[:, :, 2:-2, 2:-2].var() < 2.6
 

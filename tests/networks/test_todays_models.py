@@ -92,11 +92,13 @@ def assert_own_risk(landscape, own, held_out=False):
     """At fresh draws, the risk is `own(model)` for the model that holds each."""
     position = torch.randn(3, landscape.dim, generator=GENERATOR.manual_seed(1))
     position = position.to(landscape.device, landscape.dtype)
-    risks = (landscape._holdout_risk if held_out else landscape._risk)(position)
-    models = list(map(landscape.to_model, landscape._weights(position)))
+    risks = (landscape.target.holdout_risk if held_out else landscape.target.risk)(
+        position
+    )
+    models = list(map(landscape.to_model, landscape.target.weights(position)))
     assert risks.tolist() == pytest.approx([own(m).item() for m in models], rel=1e-4)
-    again = landscape._weights(landscape._whiten(models[0]))
-    assert torch.allclose(again, landscape._weights(position[0]), atol=1e-5)
+    again = landscape.target.weights(landscape.target.whiten(models[0]))
+    assert torch.allclose(again, landscape.target.weights(position[0]), atol=1e-5)
 
 
 def text_loss(model):
@@ -113,7 +115,7 @@ def passes_through(layer, landscape_of):
     layer.register_forward_hook(lambda m, x, out: seen.append(len(out)))
     landscape = landscape_of()
     seen.clear()
-    landscape._probe()
+    landscape.target.probe()
     return landscape, sum(seen)
 
 
@@ -156,7 +158,7 @@ def test_a_model_may_take_the_whole_dict_and_its_integers_stay_exact(dtype):
 
 def test_a_tuple_with_a_tensor_for_each_label_is_still_a_list_of_examples():
     landscape = measured(nn.Linear(4, 2), tuple(X[:4]), Y[:4])
-    assert torch.equal(landscape._scorer.examples.x, X[:4])
+    assert torch.equal(landscape.target.scorer.examples.x, X[:4])
 
 
 @pytest.mark.parametrize("fixed", [(), BACKBONE, ("embed",)])
@@ -217,7 +219,9 @@ def test_layers_below_every_sampled_weight_do_not_run_again(fixed, local):
     )
     assert seen == 0
     assert_own_risk(landscape, text_loss)
-    assert (obstacle(landscape._scorer) is None) == (not local and "head" not in fixed)
+    assert (landscape.target.scorer.head_obstacle is None) == (
+        not local and "head" not in fixed
+    )
 
 
 def in_place(m, x):
@@ -274,8 +278,8 @@ def test_a_model_is_split_only_where_it_stays_the_same_function(name):
     assert (seen == 0) == split
     assert_own_risk(landscape, net_loss)
     if split:
-        copied = pickle.loads(pickle.dumps(landscape._scorer))
-        assert copied.risk(torch.ones(1, landscape.dim)) == landscape._risk(
+        copied = pickle.loads(pickle.dumps(landscape.target.scorer))
+        assert copied.risk(torch.ones(1, landscape.dim)) == landscape.target.risk(
             torch.ones(1, landscape.dim)
         )
 
@@ -288,7 +292,7 @@ def test_a_frozen_backbone_costs_and_gives_what_its_features_do():
         for given in ((model, TEXT), (model.head, features))
     ]
     both[0] = pickle.loads(pickle.dumps(both[0]))
-    assert both[0]._scorer.work == both[1]._scorer.work
+    assert both[0].target.scorer.work == both[1].target.scorer.work
     draws = [rb.sample(each, 1.0, effort=0.1) for each in both]
     assert torch.allclose(*draws, atol=1e-3)
 
@@ -298,12 +302,12 @@ def test_a_sequence_keeps_its_whole_head_and_what_checkpoints_know_it_by(monkeyp
     layers = nn.Linear(4, 3), nn.Softplus(), nn.Linear(3, 2)
     model = nn.Sequential(fixed, nn.ReLU(), *layers)
     cached = measured(model, X, Y, holdout=(-X, Y))
-    assert list(map(type, cached._scorer.model)) == list(map(type, layers))
+    assert list(map(type, cached.target.scorer.model)) == list(map(type, layers))
     monkeypatch.setattr(frozen, "free_bytes", lambda device: 0)
     plain = measured(model, X, Y, holdout=(-X, Y))
-    assert len(plain._scorer.model) == 5
-    assert cached._describe() == plain._describe()
-    assert cached._probe() == pytest.approx(plain._probe(), rel=1e-6)
+    assert len(plain.target.scorer.model) == 5
+    assert cached.target.describe() == plain.target.describe()
+    assert cached.target.probe() == pytest.approx(plain.target.probe(), rel=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -338,7 +342,7 @@ def hooked():
     ],
 )
 def test_the_reason_for_slow_moves_is_the_true_one(build, data, reason):
-    assert reason in obstacle(measured(build(), *data)._scorer)
+    assert reason in measured(build(), *data).target.scorer.head_obstacle
 
 
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
@@ -347,6 +351,6 @@ def test_it_all_runs_on_a_gpu_and_travels_to_one(kind):
     with EmulatedGPU(kind):
         model = Language("embed", "blocks.0", shifts=True)
         landscape = measured(model, batch, device=kind)
-        assert landscape._scorer.examples.x.shape[1] > 80  # features, not inputs
+        assert landscape.target.scorer.examples.x.shape[1] > 80  # features, not inputs
         landscape = pickle.loads(pickle.dumps(landscape))
         assert_own_risk(landscape, lambda m: m(**batch)["loss"])

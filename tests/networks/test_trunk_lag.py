@@ -76,7 +76,9 @@ def test_training_goes_on_until_it_is_well_below_the_cooled_chains():
     """Parity of six signs, which the shortest descent does not learn."""
     x = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 6)
     model = nn.Sequential(nn.Linear(6, 24), nn.Tanh(), nn.Linear(24, 2))
-    scorer = rb.NetworkLandscape(model, x, (x.prod(1) > 0).long(), device="cpu")._scorer
+    scorer = rb.NetworkLandscape(
+        model, x, (x.prod(1) > 0).long(), device="cpu"
+    ).target.scorer
     generator, scorer.small = torch.Generator().manual_seed(0), False
     with torch.no_grad():
         brief = scorer.risk(training._descend(scorer, 8, 50, generator))

@@ -30,8 +30,8 @@ def copied(file, folder):
 def brute_force(landscape, beta):
     """log Z(β) from draws of the prior, and its standard error."""
     count = 1500 if landscape.dim > 1000 else 40_000
-    draws = landscape._prior_draws(count, torch.Generator().manual_seed(0))
-    terms = torch.exp(-beta * landscape._risk(draws).double())
+    draws = landscape.target.prior_draws(count, torch.Generator().manual_seed(0))
+    terms = torch.exp(-beta * landscape.target.risk(draws).double())
     return float(terms.mean().log()), float(terms.std() / terms.mean()) / count**0.5
 
 
@@ -70,7 +70,7 @@ def test_the_chains_are_where_they_were(file, tmp_path, monkeypatch):
     with interrupted(lambda stages: False):
         rb.risk_entropy(landscape, **options, checkpoint=copied(file, tmp_path))
     with np.load(file) as saved, torch.no_grad():
-        risks = landscape._risk(torch.cat(positions))
+        risks = landscape.target.risk(torch.cat(positions))
         np.testing.assert_allclose(risks, saved["risk"][-1], atol=1e-5)
 
 

@@ -115,7 +115,7 @@ def test_a_worker_finds_its_own_device(monkeypatch):
     monkeypatch.setattr(target, "resolve_device", lambda *_: torch.device("meta"))
     arrived = pickle.loads(parcel)
     assert arrived.device.type == "meta"
-    assert arrived._weights(arrived._prior_draws(3, None)).is_meta
+    assert arrived.target.weights(arrived.target.prior_draws(3, None)).is_meta
 
 
 def test_one_population_is_warned_of(bowl):

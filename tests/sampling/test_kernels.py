@@ -190,8 +190,8 @@ def test_tuning_and_turning_the_axes_keep_the_target(kernel):
     generator = torch.Generator().manual_seed(0)
     start = exact_draws(generator, torch.float64)
     landscape, best = rb.Landscape(risk, 2), start[0]
-    plan = landscape._plan(Settings(0, 1.0, kernel, CHAINS, best.numpy()))
-    chains = landscape._make_chains(plan, CHAINS, generator)
+    plan = landscape.target.plan(Settings(0, 1.0, kernel, CHAINS, best.numpy()))
+    chains = landscape.target.make_chains(plan, CHAINS, generator)
     chains.best_known = best
     chains.restart(start)
     for _ in range(3):

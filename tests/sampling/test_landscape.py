@@ -34,7 +34,7 @@ def test_bounds():
 def test_no_position_puts_a_weight_on_its_bound(low, high, dtype):
     landscape = rb.Landscape(total, 1, bounds=(low, high), dtype=dtype)
     far = torch.tensor([-np.inf, -40, -8.5, 8.5, 40, np.inf, np.nan], dtype=dtype)
-    weights = landscape._weights(far[:, None])
+    weights = landscape.target.weights(far[:, None])
     assert ((low < weights) & (weights < high)).all()
 
 

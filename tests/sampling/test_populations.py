@@ -33,7 +33,7 @@ def test_populations_multiply_with_effort(effort):
 @pytest.mark.parametrize("chains", [1, 2, 7, 50, 101, 1000])
 def test_sample_gives_as_many_draws_as_chains(bowl, chains, effort):
     assert rb.sample(bowl, 0, chains=chains, effort=effort).shape == (chains, 3)
-    plan = bowl._plan(Settings(0, effort, chains=chains))
+    plan = bowl.target.plan(Settings(0, effort, chains=chains))
     labels = np.concatenate([plan.labels(i) for i in range(plan.populations)])
     assert labels.tolist() == sorted(list(range(plan.groups)) * plan.group_size)
 
@@ -97,7 +97,7 @@ def test_merging_thins_evenly_and_keeps_held_out_scores(scored, kept):
 
 def test_chains_cannot_change_their_kind_of_device(bowl):
     settings = Settings(0, 0.02)
-    population = Population(bowl, bowl._plan(settings), settings, 0)
+    population = Population(bowl, bowl.target.plan(settings), settings, 0)
     with pytest.raises(ValueError, match="began on cuda"):
         population.restore(population.snapshot() | {"device": np.array("cuda")})
 

@@ -31,7 +31,7 @@ def in_populations(kind, populations=2):
 
     class InPopulations(kind):
         def _plan(self, settings):
-            return replace(super()._plan(settings), populations=populations)
+            return replace(super().target.plan(settings), populations=populations)
 
     return InPopulations
 

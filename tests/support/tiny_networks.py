@@ -57,10 +57,10 @@ def forget_the_work(monkeypatch, module):
 @torch.no_grad()
 def chains_at(problem, start, kernel="layerwise", **options):
     """One chain for each row of `start`, with any changes to the plan's options."""
-    plan = problem._plan(Settings(0, 1.0, kernel))
+    plan = problem.target.plan(Settings(0, 1.0, kernel))
     plan.options.update(options)
     generator = torch.Generator(problem.device).manual_seed(2)
-    chains = problem._make_chains(plan, len(start), generator)
+    chains = problem.target.make_chains(plan, len(start), generator)
     chains.restart(start)
     return chains
 
@@ -69,7 +69,7 @@ def chains_at(problem, start, kernel="layerwise", **options):
 @torch.no_grad()
 def prior_risks(problem):
     """The scored and the held-out risk of 200,000 draws."""
-    scorer, device = problem._scorer, problem.device
+    scorer, device = problem.target.scorer, problem.device
     generator = torch.Generator(device).manual_seed(3)
     draws = torch.randn(200_000, problem.dim, generator=generator, device=device)
     return scorer.risk(draws).cpu().double(), scorer.holdout_risk(draws).cpu().double()

@@ -71,7 +71,9 @@ def measure(options: argparse.Namespace) -> None:
                 prior=prior,
                 device=options.device,
             )
-            landscape._plan(Settings(options.seed, options.effort))  # checks the memory
+            landscape.target.plan(
+                Settings(options.seed, options.effort)
+            )  # checks the memory
         landscapes.append(landscape)
 
     settings = {
@@ -158,7 +160,13 @@ def _checkpoint_name(
     name: str, landscape: NetworkLandscape, data: Data, settings: dict[str, Any]
 ) -> str:
     """A name of the run's own, so that a changed command starts afresh."""
-    facts = name, landscape._original, landscape._describe(), landscape.device, settings
+    facts = (
+        name,
+        landscape.original,
+        landscape.target.describe(),
+        landscape.device,
+        settings,
+    )
     digest = hashlib.sha256(re.sub("0x[0-9a-f]+", "", repr(facts)).encode())
     for values in data.scored:
         digest.update(values.numpy().tobytes())

@@ -17,7 +17,6 @@ from riskbook_lib.commands.measure.findings import (
     was_cut_short,
 )
 from riskbook_lib.networks.landscape import NetworkLandscape
-from riskbook_lib.networks.samplers.choice import obstacle
 from riskbook_lib.sampling.estimates.curve import Curve
 from riskbook_lib.sampling.estimates.estimate import Estimate
 
@@ -163,7 +162,10 @@ def _trust(result: Result) -> list[str]:
     elif reason := predicted_risk(curve, sizes_in_reach(curve)).reason:
         verdict = f"Trust: the chains mixed, but not for every prediction. {reason}"
     more = f"Try --effort {4 * info['effort']:g}"
-    slow = not result.landscape._scorer.small and obstacle(result.landscape._scorer)
+    slow = (
+        not result.landscape.target.scorer.small
+        and result.landscape.target.scorer.head_obstacle
+    )
     return [
         _wrap(
             verdict.replace("β", "beta").replace("Raise effort", more),
@@ -179,7 +181,7 @@ def _trust(result: Result) -> list[str]:
 
 
 def _prior(landscape: NetworkLandscape) -> list[str]:
-    shapes = {n: tuple(p.shape) for n, p in landscape._original.named_parameters()}
+    shapes = {n: tuple(p.shape) for n, p in landscape.original.named_parameters()}
     width = max(len(plain(name)) for name in shapes)
     rows = [
         f"  {plain(name):<{width}}  {shapes[name]!s:<20}"

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from riskbook_lib.networks.landscape import NetworkLandscape
-from riskbook_lib.networks.model.losses import cross_entropy, zero_one
 from riskbook_lib.networks.model.scoring import Examples, Scorer
 from riskbook_lib.publishing import mean_with_error
 from riskbook_lib.sampling.devices import full_precision
@@ -38,7 +37,7 @@ def train_at(
     deadline: float,
 ) -> list[Trained]:
     """Leaves out any size that has fewer than two results by the `deadline`."""
-    scorer, generator = landscape._scorer, torch.Generator().manual_seed(seed)
+    scorer, generator = landscape.target.scorer, torch.Generator().manual_seed(seed)
     risks: dict[int, list[tuple[float, float]]] = {m: [] for m in sizes}
     with full_precision(landscape.device):
         for m in [*sizes] * sets:
@@ -72,7 +71,7 @@ def _trial(scorer: Scorer, m: int, generator: torch.Generator) -> tuple[float, f
 def _adam(scorer: Scorer, examples: Examples, generator: torch.Generator) -> Tensor:
     """From a draw of the prior. Returns the whitened position that it reaches."""
     x, y = examples
-    loss = cross_entropy if scorer.loss is zero_one else scorer.loss
+    loss = scorer.loss.smooth
     layout, model = scorer.layout, copy.deepcopy(scorer.model).requires_grad_(False)
     start = torch.randn(layout.dim, generator=generator).to(layout.centre)
     weights = {}

@@ -1,44 +1,66 @@
 """Losses, one number for each example, and the checks on their targets."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+LossFunction = Callable[[Tensor, Tensor], Tensor]
 IGNORED = -100  # the label of a position that does not count, as in torch
 
 
-def zero_one(outputs: Tensor, y: Tensor) -> Tensor:
+@dataclass(frozen=True)
+class Loss:
+    """A function (outputs, y) of one number for each example, and what it is like."""
+
+    name: str
+    function: LossFunction
+    labelled: bool = False  # it takes a score for each class, and one class label
+    surrogate: "Loss | None" = None  # a smooth stand-in, if it counts errors
+
+    def __call__(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return self.function(outputs, y)
+
+    @property
+    def counts_errors(self) -> bool:
+        return self.surrogate is not None
+
+    @property
+    def smooth(self) -> "Loss":
+        return self.surrogate or self
+
+
+def _errors(outputs: Tensor, y: Tensor) -> Tensor:
     return (outputs.argmax(1) != y).to(outputs.dtype)
 
 
-def cross_entropy(outputs: Tensor, y: Tensor) -> Tensor:
+def _surprise(outputs: Tensor, y: Tensor) -> Tensor:
     return -functional.log_softmax(outputs, 1).gather(1, y[:, None])[:, 0]
 
 
-def cross_entropy_of_positions(outputs: Tensor, y: Tensor) -> Tensor:
+def _surprise_of_positions(outputs: Tensor, y: Tensor) -> Tensor:
     """For outputs (examples, ..., classes). `y` pairs each label with its weight."""
     labels, weights = y.unbind(-1)
-    each = cross_entropy(outputs.flatten(0, -2), labels.long().flatten())
+    each = _surprise(outputs.flatten(0, -2), labels.long().flatten())
     return (each.view_as(weights) * weights).flatten(1).sum(1)
 
 
-def squared_error(outputs: Tensor, y: Tensor) -> Tensor:
+def _squares(outputs: Tensor, y: Tensor) -> Tensor:
     return (outputs - y.reshape(outputs.shape)).square().reshape(len(y), -1).sum(1)
 
 
-_NAMED: dict[str, Loss] = {
-    "zero-one": zero_one,
-    "cross-entropy": cross_entropy,
-    "squared-error": squared_error,
-}
+cross_entropy = Loss("cross-entropy", _surprise, labelled=True)
+cross_entropy_of_positions = Loss("cross-entropy", _surprise_of_positions)
+zero_one = Loss("zero-one", _errors, labelled=True, surrogate=cross_entropy)
+squared_error = Loss("squared-error", _squares)
+_NAMED = {loss.name: loss for loss in (zero_one, cross_entropy, squared_error)}
 
 
-def resolve_loss(loss: str | Loss) -> Loss:
+def resolve_loss(loss: str | LossFunction) -> Loss:
     if callable(loss):
-        return loss
+        return Loss("custom", loss)
     if not isinstance(loss, str) or loss not in _NAMED:
         raise ValueError(
             f"loss={loss!r} is unknown. Choose from {', '.join(_NAMED)}, or pass a "
@@ -73,7 +95,7 @@ def _weighted_labels(outputs: Tensor, y: Tensor) -> Tensor:
 
 def check_targets(loss: Loss, outputs: Tensor, y: Tensor) -> Tensor:
     """`y` in the type that `loss` needs, given the outputs for its first examples."""
-    if loss in (zero_one, cross_entropy):
+    if loss.labelled:
         if outputs.ndim != 2 or outputs.shape[1] < 2:
             raise ValueError(
                 "This loss needs one logit, or a score for each class, but for one "

@@ -25,7 +25,6 @@ from riskbook_lib.networks.model.losses import (
     check_targets,
     cross_entropy,
     cross_entropy_of_positions,
-    zero_one,
 )
 from riskbook_lib.networks.model.prior import Prior
 from riskbook_lib.networks.model.reference import Reference, load_draw
@@ -153,10 +152,10 @@ def prepare(
 
 
 def _checked_targets(loss: Loss, outputs: Tensor, y: Tensor) -> Tensor:
-    if loss in (zero_one, cross_entropy) and outputs[0].numel() == 1:
+    if loss.labelled and outputs[0].numel() == 1:
         outputs = TwoScores().forward(outputs)
     y = check_targets(loss, outputs[: len(y)], y)
-    if loss is not zero_one:  # where rounding could flip an answer
+    if not loss.counts_errors:  # where rounding could flip an answer
         require_pure("loss", lambda rows: loss(outputs[rows], y[rows]), y)
     return y
 
@@ -177,8 +176,8 @@ def _rearranged(
     outputs = model(given := trial.clone())
     first = [_Fresh()] if given._version else []  # which counts changes in place
     last: list[nn.Module] = []
-    skip = {"softmax", "log_softmax"} if loss is zero_one else set()
-    if loss in (zero_one, cross_entropy) and outputs[0].numel() == 1:
+    skip = {"softmax", "log_softmax"} if loss.counts_errors else set()
+    if loss.labelled and outputs[0].numel() == 1:
         last, skip = [TwoScores(ends_in_sigmoid(model, trial))], {"sigmoid"}
         reference.apply(last[0].forward)
     names: dict[int, str] = {}

@@ -2,22 +2,29 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from riskbook_lib.networks.model.forward import (
     activations_per_example,
     chunk_size,
+    is_plain_sequence,
     outputs_of_chains,
 )
 from riskbook_lib.networks.model.losses import Loss
 from riskbook_lib.networks.model.prior import Layout
+from riskbook_lib.networks.model.tracing import TwoScores
 from riskbook_lib.sampling.devices import allow_rnn_gradients
+from riskbook_lib.sampling.target import with_gradient
 
+_ELEMENTWISE = (
+    *(nn.ReLU, nn.LeakyReLU, nn.ReLU6, nn.ELU, nn.SELU, nn.CELU, nn.GELU, nn.SiLU),
+    *(nn.Mish, nn.Softplus, nn.Tanh, nn.Sigmoid, nn.Hardtanh, nn.Hardswish),
+)
 _SMALL = 2**16  # numbers that one chain touches in a pass
 _FILLS_GPU = 2**25  # activations, from which one chain at a time is faster than a batch
 
@@ -25,6 +32,12 @@ _FILLS_GPU = 2**25  # activations, from which one chain at a time is faster than
 class Examples(NamedTuple):
     x: Tensor
     y: Tensor
+
+    def rows(self, index: Tensor | slice) -> "Examples":
+        return Examples(self.x[index], self.y[index])
+
+    def chunks(self, size: int) -> Iterator["Examples"]:
+        return (self.rows(slice(i, i + size)) for i in range(0, len(self.y), size))
 
 
 def total_loss(loss: Loss, outputs: Tensor, y: Tensor) -> Tensor:
@@ -51,7 +64,7 @@ class Scorer:
     ) -> None:
         self.model, self.scales, self.local, self.loss = model, scales, local, loss
         self.examples, self.holdout, x = examples, holdout, examples.x
-        self.no_head = no_head
+        self.no_head, self.device = no_head, examples.y.device
         allow_rnn_gradients(model)
         self.layout = Layout(model, scales, local, next(model.parameters()))
         self.output_shape = model(torch.cat([x[:1], x[:1]])).shape[1:]
@@ -62,7 +75,7 @@ class Scorer:
         # Whether all chains can go through the model in one batch.
         self.together = (self.light or not x.is_cpu) and self._can_vectorise()
         self.small = self.together and self.light
-        self.on_gpu = self.together and not x.is_cpu
+        self.batched_on_gpu = self.together and not x.is_cpu
 
     @torch.no_grad()
     def to(self, device: torch.device) -> "Scorer":
@@ -75,9 +88,52 @@ class Scorer:
         sets = move(self.examples), None if self.holdout is None else move(self.holdout)
         return Scorer(model, self.scales, self.local, self.loss, *sets, self.no_head)
 
+    @property
+    def one_logit(self) -> bool:
+        """Whether the model's last layer turns one logit into two scores."""
+        return isinstance([*self.model.children()][-1], TwoScores)
+
+    @property
+    def head(self) -> range:
+        """The final layers: sampled Linear ones, with only activations between them."""
+        assert isinstance(self.model, nn.Sequential)
+        layers = list(self.model)
+        last = layers[-1]
+        # A final softmax changes no prediction, and Head adds a logit's zero itself.
+        idle = self.loss.counts_errors and type(last) in (nn.Softmax, nn.LogSoftmax)
+        if idle or (isinstance(last, TwoScores) and not last.probability):
+            layers.pop()
+        start = len(layers)
+        for index, layer in reversed(list(enumerate(layers))):
+            names = (f"{index}.{name}" for name, _ in layer.named_parameters())
+            if type(layer) is nn.Linear and all(self.scales[name] for name in names):
+                start = index
+            elif type(layer) not in _ELEMENTWISE:
+                break
+        return range(start, len(layers))
+
+    @property
+    def head_shapes(self) -> list[torch.Size]:
+        """The (units, inputs) of each of the head's dense layers."""
+        names = (f"{index}.weight" for index in self.head)
+        return [self.layout.shapes[n] for n in names if n in self.layout.shapes]
+
+    @property
+    def head_obstacle(self) -> str | None:
+        """Why the layer-by-layer moves cannot sample this model, if they cannot."""
+        model = self.model
+        if self.local:
+            return "the prior is not centred on zero"
+        if len(list(model.named_parameters(remove_duplicate=False))) > len(self.scales):
+            return "some parameters are tied"
+        if is_plain_sequence(model) and self.head and len(self.output_shape) == 1:
+            return None
+        usual = "the model does not end in a sampled nn.Linear on flat features"
+        return self.no_head or usual
+
     def chunk_for(self, chains: int) -> int:
         """Examples to score at once. On a GPU the chains share the room."""
-        return max(1, self.chunk // chains) if self.on_gpu else self.chunk
+        return max(1, self.chunk // chains) if self.batched_on_gpu else self.chunk
 
     def outputs(
         self, layers: nn.Module, parameters: dict[str, Tensor], x: Tensor
@@ -89,28 +145,27 @@ class Scorer:
     def risk(self, position: Tensor) -> Tensor:
         return self.mean_loss(position, self.examples, self.loss)
 
-    def holdout_risk(self, position: Tensor) -> Tensor:
-        assert self.holdout is not None
-        return self.mean_loss(position, self.holdout, self.loss)
-
     def mean_loss(self, position: Tensor, examples: Examples, loss: Loss) -> Tensor:
-        def total(weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
-            outputs = self.outputs(self.model, self.layout.split(weights), x)
-            return total_loss(loss, outputs, y).to(position.dtype)
-
-        weights, size = self.layout.weights(position), self.chunk_for(len(position))
-        if len(examples.y) <= size:
-            return total(weights, *examples) / len(examples.y)
-        # Recomputing each chunk for its gradient keeps memory to one chunk's worth.
+        parameters = self.layout.split(self.layout.weights(position))
         totals = [
-            checkpoint(
-                total, weights, x, y, use_reentrant=False, preserve_rng_state=False
-            )
-            if weights.requires_grad
-            else total(weights, x, y)
-            for x, y in zip(*(part.split(size) for part in examples), strict=True)
+            total_loss(loss, self.outputs(self.model, parameters, x), y)
+            for x, y in examples.chunks(self.chunk_for(len(position)))
         ]
-        return torch.stack(totals).sum(0) / len(examples.y)
+        return sum(totals[1:], totals[0]).to(position.dtype) / len(examples.y)
+
+    def loss_and_gradient(
+        self, position: Tensor, examples: Examples, loss: Loss
+    ) -> tuple[Tensor, Tensor | None]:
+        """A backward pass for each chunk keeps the memory to one chunk's worth."""
+        value, gradient = torch.zeros_like(position[:, 0]), torch.zeros_like(position)
+        for chunk in examples.chunks(self.chunk_for(len(position))):
+            mean = partial(self.mean_loss, examples=chunk, loss=loss)
+            part, slope = with_gradient(mean, position)
+            if slope is None:
+                return self.mean_loss(position, examples, loss), None
+            value.add_(part, alpha=len(chunk.y) / len(examples.y))
+            gradient.add_(slope, alpha=len(chunk.y) / len(examples.y))
+        return value, gradient
 
     def _can_vectorise(self) -> bool:
         parameters = self.layout.split(self.layout.centre.repeat(2, 1))

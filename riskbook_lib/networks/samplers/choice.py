@@ -3,12 +3,9 @@
 import math
 from dataclasses import replace
 
-from riskbook_lib.networks.model.forward import is_plain_sequence
-from riskbook_lib.networks.model.losses import cross_entropy, zero_one
 from riskbook_lib.networks.model.scoring import Scorer
 from riskbook_lib.networks.samplers.layerwise.basis import MOST_ANCHORS
 from riskbook_lib.networks.samplers.layerwise.guide import BATCH
-from riskbook_lib.networks.samplers.layerwise.head import head_shapes, head_span
 from riskbook_lib.sampling.memory import free_bytes, require_memory, samples_bytes
 from riskbook_lib.sampling.moves.kernel_chains import with_kernel
 from riskbook_lib.sampling.run.plan import (
@@ -28,9 +25,9 @@ _GPU_CHAINS = 8, 128  # the fewest that are worth a GPU, and the most that the f
 
 def choose_plan(target: Target, scorer: Scorer, settings: Settings) -> Plan:
     """The sampler for this model, with a reason. Not every kernel here is public."""
-    kernel, fault = settings.kernel, obstacle(scorer)
+    kernel, fault = settings.kernel, scorer.head_obstacle
     # With a gradient for every weight, a small model needs no special moves.
-    suits = not scorer.small or scorer.loss is zero_one
+    suits = not scorer.small or scorer.loss.counts_errors
     if kernel == "layerwise" or (kernel == "auto" and suits and not fault):
         plan = _layerwise(scorer, settings)
     elif kernel == "kronecker":
@@ -51,22 +48,9 @@ def choose_plan(target: Target, scorer: Scorer, settings: Settings) -> Plan:
     return with_kernel(plan, target, settings)
 
 
-def obstacle(scorer: Scorer) -> str | None:
-    """Why the layer-by-layer moves cannot sample this model, if they cannot."""
-    model = scorer.model
-    if scorer.local:
-        return "the prior is not centred on zero"
-    if len(list(model.named_parameters(remove_duplicate=False))) > len(scorer.scales):
-        return "some parameters are tied"
-    if is_plain_sequence(model) and head_span(scorer) and len(scorer.output_shape) == 1:
-        return None
-    usual = "the model does not end in a sampled nn.Linear on flat features"
-    return scorer.no_head or usual
-
-
 def _all_weights(scorer: Scorer, settings: Settings) -> Plan:
     if scorer.small:
-        numbers, most = (_GPU_BATCH, 2048) if scorer.on_gpu else (2**19, 256)
+        numbers, most = (_GPU_BATCH, 2048) if scorer.batched_on_gpu else (2**19, 256)
         return resampling_plan(min(max(numbers / scorer.work, 64), most), settings)
     sweeps = math.ceil(16 * settings.effort)
     plan = Plan(4, 1, 2, sweeps, math.ceil(sweeps / 4), restart_burn_in=4, costly=True)
@@ -81,7 +65,7 @@ def _kronecker(scorer: Scorer, settings: Settings) -> Plan:
 
 
 def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
-    count, shapes = len(scorer.examples.y), head_shapes(scorer)
+    count, shapes = len(scorer.examples.y), scorer.head_shapes
     (units, inputs), effort = shapes[0], settings.effort
     head_work = count * sum(math.prod(shape) for shape in shapes)
     cheap = head_work <= _CHEAP_HEAD and scorer.work <= _CHEAP_PASS
@@ -91,7 +75,7 @@ def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
     copies = 1 if large and settings.chains else max(1, math.isqrt(int(effort / 2)))
     chains, length = (16, 12) if scorer.small else (4, 3)
     sweeps = math.ceil(length * effort / copies)
-    labelled = scorer.loss in (zero_one, cross_entropy)
+    labelled = scorer.loss.labelled
     has_trunk = any(scorer.scales[name] for name in _trunk_parameters(scorer))
     options = {"strong": _STRONG, "leading": _LEADING, "trunk_every": 1, "bridge": 1}
     options |= {"steps": 160, "trajectories": 12}
@@ -103,7 +87,7 @@ def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
         options |= {"directions": _LEADING, "rounds": 1}
     if options["joint"] and large:  # the head's steps cost little beside the trunk's
         options |= {"rounds": 3, "steps": 1500, "trajectories": 30}
-        options["rungs"], restart = 8 * (scorer.loss is zero_one), 4
+        options["rungs"], restart = 8 * scorer.loss.counts_errors, 4
     elif shapes[1:] and units > _WIDE:  # a step through the first layer is then dear
         options |= {"strong": 0, "bridge": 12 if large else 2, "rounds": 1}
         options |= {"steps": 320, "trajectories": 12 if large else 24}
@@ -131,7 +115,7 @@ def _layerwise(scorer: Scorer, settings: Settings) -> Plan:
 
 
 def _trunk_parameters(scorer: Scorer) -> list[str]:
-    start = head_span(scorer).start
+    start = scorer.head.start
     return [name for name in scorer.scales if int(name.partition(".")[0]) < start]
 
 
@@ -143,10 +127,10 @@ def _with_chains(
     `numbers` is the size of one chain's part in a typical kernel.
     """
     batch, chains = plan.groups // plan.populations, plan.groups
-    if scorer.on_gpu:
+    if scorer.batched_on_gpu:
         fewest, most = _GPU_CHAINS
         batch = max(min(_GPU_BATCH // numbers, most), fewest, chains // copies)
-        room = 0.7 * free_bytes(scorer.examples.x.device)
+        room = 0.7 * free_bytes(scorer.device)
         while batch > 2 and _bytes(scorer, plan, batch * copies, batch) > room:
             batch //= 2
         chains, batch = batch * copies, max(batch, most)
@@ -169,7 +153,7 @@ def _bytes(
     count, dim = count or len(scorer.examples.y), dim or scorer.layout.dim
     each = 12 * dim
     if plan.sampler == "layerwise":
-        shapes = head_shapes(scorer)
+        shapes = scorer.head_shapes
         inputs, signals = shapes[0][1], sum(units for units, _ in shapes)
         # The head's inputs, their basis, and the signals and gradients in its layers.
         each += count * (
@@ -181,7 +165,7 @@ def _bytes(
 
 
 def _require_memory(scorer: Scorer, plan: Plan) -> None:
-    device, batch = scorer.examples.x.device, len(plan.labels(0))
+    device, batch = scorer.device, len(plan.labels(0))
 
     def need(count: int, dim: int | None = None) -> float:
         moving = _bytes(scorer, plan, plan.chains, batch, count, dim)

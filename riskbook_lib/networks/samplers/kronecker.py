@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from riskbook_lib.networks.model.scoring import Examples, Scorer
+from riskbook_lib.networks.model.scoring import Scorer
 from riskbook_lib.sampling.devices import normal_like, precise, uniform_like
 from riskbook_lib.sampling.likelihood import Boltzmann, Likelihood
 from riskbook_lib.sampling.moves import kernels
@@ -123,22 +123,16 @@ class KroneckerChains(Chains):
             self._fit_axes()
 
     def _evaluate(self, position: Tensor) -> dict[str, Tensor]:
-        scorer, (x, y) = self._scorer, self._scorer.examples
-        leaf, size = self._whitened(position), scorer.chunk_for(self.count)
-        risk, gradient = torch.zeros_like(leaf[:, 0]), torch.zeros_like(leaf)
-        # A backward pass for each chunk, so that none has to be computed twice.
-        for chunk in map(Examples, x.split(size), y.split(size)):
-            with torch.enable_grad():
-                part = scorer.mean_loss(leaf.requires_grad_(), chunk, scorer.loss)
-                if not part.requires_grad:
-                    raise ValueError(
-                        'This loss has no gradient. Use "cross-entropy", '
-                        '"squared-error" or another smooth function of the outputs.'
-                    )
-                (slope,) = torch.autograd.grad(part.sum(), leaf)
-            risk.add_(part, alpha=len(chunk.y) / len(y))
-            gradient.add_(slope, alpha=len(chunk.y) / len(y))
-        gradient = self._times(gradient.nan_to_num_(0.0, 0.0, 0.0), self._axes)
+        scorer, whitened = self._scorer, self._whitened(position)
+        risk, gradient = scorer.loss_and_gradient(
+            whitened, scorer.examples, scorer.loss
+        )
+        if gradient is None:
+            raise ValueError(
+                'This loss has no gradient. Use "cross-entropy", "squared-error" or '
+                "another smooth function of the outputs."
+            )
+        gradient = self._times(gradient, self._axes)
         return {"position": position, "risk": risk, "gradient": gradient}
 
     def _sides(self, flat: Tensor) -> Iterator[tuple[str, Tensor]]:

@@ -72,10 +72,10 @@ class MinibatchChains(Chains):
     def _walk(self, beta: float) -> None:
         generator, examples = self._generator, self._scorer.examples
         # Every batch gives an exact move, so the chains may share one.
-        x, y = examples
+        y = examples.y
         order = torch.randperm(len(y), generator=generator, device=y.device)
         chosen = order[: self.batch_size]
-        on_batch = partial(self._score, examples=Examples(x[chosen], y[chosen]))
+        on_batch = partial(self._score, examples=examples.rows(chosen))
 
         angle = self.risks.new_full((), self.steps["kernel"].size)
         first = last = on_batch(self.position())

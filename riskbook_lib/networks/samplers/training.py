@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from riskbook_lib.networks.model.losses import cross_entropy, zero_one
-from riskbook_lib.networks.model.scoring import Examples, Scorer
+from riskbook_lib.networks.model.scoring import Scorer
 from riskbook_lib.sampling.devices import normal_like
 
 _LENGTHS = 50, 200, 800  # in steps, each tried if the last was too short
@@ -41,19 +40,17 @@ def _descend(
     Steps of a fixed short length need no learning rate, and end near the prior's
     typical set. Adam would end far outside it, a long walk back for the chains.
     """
-    loss = cross_entropy if scorer.loss is zero_one else scorer.loss
-    x, y = scorer.examples
+    loss, y = scorer.loss.smooth, scorer.examples.y
     position = normal_like(scorer.layout.centre.expand(chains, -1), generator)
     velocity = torch.zeros_like(position)
     for step in range(steps):
         batch = torch.randperm(len(y), generator=generator, device=y.device)[:_BATCH]
-        with torch.enable_grad():
-            leaf = position.detach().requires_grad_()
-            value = scorer.mean_loss(leaf, Examples(x[batch], y[batch]), loss)
-            if not value.requires_grad:
-                return None
-            (gradient,) = torch.autograd.grad(value.sum(), leaf)
-        direction = torch.nn.functional.normalize(gradient.nan_to_num(0.0, 0.0, 0.0))
+        _, gradient = scorer.loss_and_gradient(
+            position, scorer.examples.rows(batch), loss
+        )
+        if gradient is None:
+            return None
+        direction = torch.nn.functional.normalize(gradient)
         velocity = 0.7 * velocity + direction
         length = _LONGEST_STEP * (1 + math.cos(math.pi * step / steps)) / 2
         position = position - length * velocity

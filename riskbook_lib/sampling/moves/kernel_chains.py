@@ -56,7 +56,7 @@ def with_kernel(plan: Plan, target: Target, settings: Settings) -> Plan:
         options["subsets"] = extras and not has_gradient and not options["hops"]
         if settings.best_known is not None and extras:
             basin = torch.tensor(settings.best_known[None], device=target.device)
-            options["basin_risk"] = float(target._risk(basin))
+            options["basin_risk"] = float(target.risk(basin))
             # Resampling cannot fill a phase that has no chains. Only dilations can.
             plan = replace(plan, burn_in=plan.burn_in + _BASIN_BURN_IN)
     reason = f"{why} {plan.reason}".strip()
@@ -65,13 +65,8 @@ def with_kernel(plan: Plan, target: Target, settings: Settings) -> Plan:
 
 def _has_gradient(target: Target, draws: int) -> bool:
     generator = torch.Generator(target.device).manual_seed(0)
-    with torch.enable_grad():
-        position = target._prior_draws(draws, generator).requires_grad_()
-        try:
-            (gradient,) = torch.autograd.grad(target._risk(position).sum(), position)
-        except RuntimeError:  # torch's answer to a risk with no graph
-            return False
-    return bool(gradient.nan_to_num(0.0, 0.0, 0.0).any())
+    _, gradient = target.risk_and_gradient(target.prior_draws(draws, generator))
+    return gradient is not None and bool(gradient.any())
 
 
 class KernelChains(Chains):
@@ -142,7 +137,7 @@ class KernelChains(Chains):
     def sweep(self, likelihood: Likelihood, record: bool) -> Records:
         beta = likelihood.beta
         if beta == 0:
-            self.restart(self._target._prior_draws(self.count, self._generator))
+            self.restart(self._target.prior_draws(self.count, self._generator))
         if self._shape is None:
             self._earlier, self._beta = self.state["position"], beta
             self._gaussians = self._modes.at(beta) if self._modes else None
@@ -315,7 +310,7 @@ class KernelChains(Chains):
 
     def _risks_at(self, points: Tensor) -> Tensor:
         batches = self._batches(self._whitened(points))
-        return torch.cat([self._target._risk(batch) for batch in batches])
+        return torch.cat([self._target.risk(batch) for batch in batches])
 
     def _slopes(self, points: Tensor) -> tuple[Tensor, Tensor]:
         _, risks, gradients = zip(
@@ -330,10 +325,8 @@ class KernelChains(Chains):
         return state
 
     def _state_at(self, position: Tensor) -> State:
-        with torch.set_grad_enabled(self._hmc):
-            leaf = position.detach().requires_grad_(self._hmc)
-            risk, gradient = self._target._risk(self._whitened(leaf)), None
-            if self._hmc:
-                gradient = torch.autograd.grad(risk.sum(), leaf)[0]
-                gradient = gradient.nan_to_num(0.0, 0.0, 0.0)
-        return State(position, risk.detach(), gradient)
+        if not self._hmc:
+            return State(position, self._target.risk(self._whitened(position)))
+        risk, gradient = self._target.risk_and_gradient(self._whitened(position))
+        assert gradient is not None
+        return State(position, risk, self._turned(gradient))

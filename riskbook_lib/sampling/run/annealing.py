@@ -35,7 +35,7 @@ class SlowMovesWarning(UserWarning):
 
 
 def checked_settings(
-    target: Any,
+    target: Target,
     seed: int,
     effort: float,
     chains: int | None,
@@ -45,11 +45,6 @@ def checked_settings(
     best_known: Any = None,
     observe: Any = None,
 ) -> Settings:
-    if not isinstance(target, Target):
-        raise TypeError(
-            f"Expected a landscape, not {type(target).__name__}. Wrap a risk "
-            "function in Landscape, or a model in NetworkLandscape."
-        )
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
         raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}.")
     if not isinstance(effort, Real) or not 0 < float(effort) < math.inf:
@@ -60,14 +55,14 @@ def checked_settings(
         raise ValueError(
             f"chains must be a whole number from {fewest_chains} up, not {chains!r}."
         )
-    if kernel not in target._KERNELS:
+    if kernel not in target.KERNELS:
         raise ValueError(
-            f"kernel={kernel!r} is unknown. Choose from: {', '.join(target._KERNELS)}."
+            f"kernel={kernel!r} is unknown. Choose from: {', '.join(target.KERNELS)}."
         )
     if observe is not None and not callable(observe):
         raise TypeError(f"observe must be a function of the weights, not {observe!r}.")
     if best_known is not None:
-        best_known = target._whiten(best_known).detach().cpu().numpy()
+        best_known = target.whiten(best_known).detach().cpu().numpy()
     return Settings(
         int(seed), float(effort), kernel, chains and int(chains), best_known
     )
@@ -145,5 +140,5 @@ def draws_of(
     # Any chains beyond those asked for only filled up the groups.
     positions = torch.from_numpy(run.draws[: settings.chains]).unbind(1)
     with torch.no_grad():
-        weights = (target._weights(each.to(target.device)) for each in positions)
+        weights = (target.weights(each.to(target.device)) for each in positions)
         return list(weights if observe is None else map(observe, weights))

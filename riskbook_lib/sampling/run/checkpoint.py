@@ -79,7 +79,7 @@ class Checkpoint:
         self._path = None if path is None else _checked(path)
         if self._path:
             self._identity = _identity(target, arguments, settings)
-            self._probe = np.array(target._probe())
+            self._probe = np.array(target.probe())
 
     def read(self, plan_for: Callable[[Settings], Plan]) -> Run:
         """The run so far. One that has begun keeps its plan, on whatever machine."""
@@ -232,7 +232,7 @@ def _identity(
     digest = None
     if (best := settings.best_known) is not None:
         digest = hashlib.sha256(best.astype("<f4").tobytes()).hexdigest()[:16]
-    identity = target._describe() | {
+    identity = target.describe() | {
         "seed": settings.seed,
         "effort": settings.effort,
         "kernel": settings.kernel,

@@ -28,7 +28,7 @@ class Population:
         self._generator = torch.Generator(target.device)
         self._generator.manual_seed(settings.seed_of(index))
         self._groups, self._beta = plan.labels(index), 0.0
-        self.chains = target._make_chains(plan, len(self._groups), self._generator)
+        self.chains = target.make_chains(plan, len(self._groups), self._generator)
         if (best := settings.best_known) is not None:
             self.chains.best_known = torch.tensor(best, device=target.device)
 
@@ -118,16 +118,16 @@ class Population:
 
     def _record(self, request: Request) -> Records:
         records = self.chains.sweep(request.likelihood, record=True)
-        if request.holdout and self.target._has_holdout:
+        if request.holdout and self.target.has_holdout:
             records["holdout"] = torch.full_like(records["risk"], math.nan)
-            records["holdout"][-1] = self.target._holdout_risk(self.chains.position())
+            records["holdout"][-1] = self.target.holdout_risk(self.chains.position())
         return records
 
     def _turn(self, likelihood: Likelihood) -> bool:
         """Start the reverse run, and say whether from the other side of cooling."""
         start, cooled = self.chains.best_known, self.chains.risks
         if start is None:
-            start = self.target._reverse_start(cooled, self._generator)
+            start = self.target.reverse_start(cooled, self._generator)
         stages, bracketed = 2, False  # or heating would begin with the lag of cooling
         if start is not None:
             clearly_lower = cooled.mean() - 2 * cooled.std(correction=0)

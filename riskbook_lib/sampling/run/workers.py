@@ -41,7 +41,7 @@ class LocalWorkers:
         self._populations: list[Population] = []
 
     def plan(self, settings: Settings) -> Plan:
-        return self._target._plan(settings)
+        return self._target.plan(settings)
 
     def start(self, plan: Plan, settings: Settings, snapshots: list[Snapshot]) -> None:
         self._populations = []
@@ -118,7 +118,7 @@ def workers_for(target: Target, executor: Any) -> LocalWorkers | RemoteWorkers:
 def _plan(parcel: bytes, settings: Settings) -> Plan:
     target: Target = pickle.loads(parcel)
     with torch.no_grad(), full_precision(target.device):
-        return target._plan(settings)
+        return target.plan(settings)
 
 
 def _visit(

@@ -6,44 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from riskbook_lib.networks.model.losses import zero_one
 from riskbook_lib.networks.model.prior import Layout
 from riskbook_lib.networks.model.scoring import Scorer
-from riskbook_lib.networks.model.tracing import TwoScores
 from riskbook_lib.networks.samplers.layerwise.preactivations import Preactivations
 from riskbook_lib.networks.samplers.layerwise.products import dots
 from riskbook_lib.sampling.moves.kernels import leapfrog
 
-_ELEMENTWISE = (
-    *(nn.ReLU, nn.LeakyReLU, nn.ReLU6, nn.ELU, nn.SELU, nn.CELU, nn.GELU, nn.SiLU),
-    *(nn.Mish, nn.Softplus, nn.Tanh, nn.Sigmoid, nn.Hardtanh, nn.Hardswish),
-)
 _Layers = list[tuple[int, nn.Module]]  # each with its place in the model
-
-
-def head_span(scorer: Scorer) -> range:
-    """The final layers: sampled Linear ones, with only activations between them."""
-    assert isinstance(scorer.model, nn.Sequential)
-    layers = list(scorer.model)
-    last = layers[-1]
-    # A final softmax changes no prediction, and Head adds a logit's zero itself.
-    idle = scorer.loss is zero_one and type(last) in (nn.Softmax, nn.LogSoftmax)
-    if idle or (isinstance(last, TwoScores) and not last.probability):
-        layers.pop()
-    start = len(layers)
-    for index, layer in reversed(list(enumerate(layers))):
-        names = (f"{index}.{name}" for name, _ in layer.named_parameters())
-        if type(layer) is nn.Linear and all(scorer.scales[name] for name in names):
-            start = index
-        elif type(layer) not in _ELEMENTWISE:
-            break
-    return range(start, len(layers))
-
-
-def head_shapes(scorer: Scorer) -> list[torch.Size]:
-    """The (units, inputs) of each of the head's dense layers."""
-    names = (f"{index}.weight" for index in head_span(scorer))
-    return [scorer.layout.shapes[n] for n in names if n in scorer.layout.shapes]
 
 
 class Trajectory(NamedTuple):
@@ -60,13 +29,13 @@ class Head:
 
     def __init__(self, scorer: Scorer) -> None:
         assert isinstance(scorer.model, nn.Sequential)
-        span, like = head_span(scorer), scorer.layout.centre
+        span, like = scorer.head, scorer.layout.centre
         layers = [(index, scorer.model[index]) for index in span[1:]]
         second = next((i for i, (_, x) in enumerate(layers) if type(x) is nn.Linear), 0)
         self._activations, self._upper_layers = layers[:second], layers[second:]
         self.layout = Layout(scorer.model[span.start + 1 :], scorer.scales, False, like)
-        self._one_logit = isinstance(scorer.model[-1], TwoScores)
-        self.outputs = head_shapes(scorer)[-1][0] + self._one_logit
+        self._one_logit = scorer.one_logit
+        self.outputs = scorer.head_shapes[-1][0] + self._one_logit
 
     def scores(self, values: Tensor, upper: Tensor) -> Tensor:
         """From pre-activations, which it may overwrite."""

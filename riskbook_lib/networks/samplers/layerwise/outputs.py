@@ -7,7 +7,6 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from riskbook_lib.networks.model.losses import cross_entropy, zero_one
 from riskbook_lib.networks.model.scoring import Scorer, total_loss
 
 _STEEPEST = 30.0  # nats an error; beyond this the surrogate only overflows
@@ -18,7 +17,7 @@ class Targets:
 
     def __init__(self, scorer: Scorer, classes: int) -> None:
         self.loss, self.y = scorer.loss, scorer.examples.y
-        self.labelled = self.loss in (zero_one, cross_entropy)
+        self.labelled = self.loss.labelled
         like = scorer.layout.centre
         self.one_hot = like.new_zeros(0, len(self.y))  # (classes, n)
         if self.labelled:
@@ -45,14 +44,14 @@ class Outputs:
 
     def energy(self, beta: float) -> Tensor:
         """The surrogate for βR."""
-        if self.targets.loss is not zero_one:
+        if not self.targets.loss.counts_errors:
             return beta * self.risk
         floor, right = self._floor(beta), self.of_label(self._shares)
         return -(floor + (1 - floor) * right).log().sum(1)
 
     def gradient(self, beta: float) -> Tensor:
         """Of `energy`, with respect to the scores."""
-        if self.targets.loss is zero_one:
+        if self.targets.loss.counts_errors:
             floor, right = self._floor(beta), self.of_label(self._shares)[:, None]
             pull = right / (right + floor / (1 - floor)).mul_(self.temperature)
             return (self._shares - self.targets.one_hot).mul_(pull)
@@ -81,6 +80,6 @@ class Outputs:
 
     def _risk(self, scores: Tensor) -> Tensor:
         loss, y = self.targets.loss, self.targets.y
-        if loss is zero_one:  # which is slow on the classes' axis when that is last
+        if loss.counts_errors:  # which is slow on the classes' axis when that is last
             return (scores.max(1).indices != y).sum(1, dtype=scores.dtype) / len(y)
         return total_loss(loss, scores.mT, y).to(scores.dtype) / len(y)

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from riskbook_lib.networks.model.prior import Layout
 from riskbook_lib.networks.model.scoring import Scorer
-from riskbook_lib.networks.samplers.layerwise.head import head_span
 
 
 class Trunk:
@@ -17,7 +16,7 @@ class Trunk:
 
     def __init__(self, scorer: Scorer) -> None:
         assert isinstance(scorer.model, nn.Sequential)
-        first = head_span(scorer).start
+        first = scorer.head.start
         self._scorer, self._layers = scorer, scorer.model[:first]
         self.layout = Layout(self._layers, scorer.scales, False, scorer.layout.centre)
         self._units, self._inputs = scorer.layout.shapes[f"{first}.weight"]
@@ -28,15 +27,15 @@ class Trunk:
     def features(self, trunk: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         """Φ, as (chains, n, d), from the trunk's whitened weights."""
         scorer, start = self._scorer, 0
-        x = scorer.examples.x[rows]
+        examples = scorer.examples.rows(rows)
         parameters = self.layout.split(self.layout.weights(trunk))
-        features = trunk.new_empty(len(trunk), len(x), self._width)
+        features = trunk.new_empty(len(trunk), len(examples.y), self._width)
         features[:, :, self._inputs :] = self._bias_scale
-        for chunk in x.split(scorer.chunk_for(len(trunk))):
-            values = scorer.outputs(self._layers, parameters, chunk)
-            place = features.narrow(1, start, len(chunk))[:, :, : self._inputs]
+        for chunk in examples.chunks(scorer.chunk_for(len(trunk))):
+            values = scorer.outputs(self._layers, parameters, chunk.x)
+            place = features.narrow(1, start, len(chunk.y))[:, :, : self._inputs]
             place.copy_(values * self._weight_scale)
-            start += len(chunk)
+            start += len(chunk.y)
         return features
 
     def split(self, position: Tensor) -> tuple[Tensor, Tensor, Tensor]:
