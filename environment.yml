@@ -13,9 +13,12 @@ dependencies:
   - charset-normalizer>=3.4
   - cloudpickle
   - filelock
+  - openpyxl
   - pandas>=2.2
   - pillow
   - pooch>=1.8
+  - psutil
+  - pyarrow
   - tqdm
   - ipykernel
   - ipywidgets>=8.1

@@ -15,7 +15,6 @@ from torch.utils.data import DataLoader, TensorDataset
 import riskbook_lib as rb
 from riskbook_lib.networks.model import frozen, scoring
 from riskbook_lib.networks.model.randomness import private_randomness
-from riskbook_lib.networks.samplers.choice import obstacle
 
 GENERATOR = torch.Generator().manual_seed(0)
 X = torch.randn(19, 4, generator=GENERATOR)
