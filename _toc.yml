@@ -64,5 +64,6 @@ parts:
       - file: book/manual/network-moves
       - file: book/manual/benchmarks
       - file: book/manual/file-formats
+      - file: book/manual/contributing
       - file: book/manual/writing-a-chapter
       - file: book/manual/publishing

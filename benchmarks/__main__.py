@@ -18,7 +18,7 @@ QUICK_OPTIONS = {
     "forward_pass": "",
     "launches": "--digits 20 --chains 2 --only layer",
     "network_descent": "--chains 1 --patience 2",
-    "network_speed": "--scored 200 --settle 1 --warm-up 1 --sweeps 2",
+    "network_speed": "--scored 200 --burn-in 2 --sweeps 2",
     "network_curve": "--scored 200 --beta-max 20 --effort 0.3",
     "residual": "--scored 100 --beta-max 10 --effort 0.3",
 }

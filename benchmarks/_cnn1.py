@@ -43,11 +43,8 @@ def layerwise_chains(
     landscape: rb.NetworkLandscape, count: int, options: argparse.Namespace
 ) -> Chains:
     """One batch of chains, drawn from the prior."""
-    plan, source = (
-        landscape.target.plan(Settings(options.seed, 1.0)),
-        generator(options),
-    )
-    chains = landscape.target.make_chains(plan, count, source)
+    target, source = landscape.target, generator(options)
+    chains = target.choose(Settings(options.seed, 1.0)).chains(target, count, source)
     chains.restart(landscape.target.prior_draws(count, source))
     return chains
 

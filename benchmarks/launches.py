@@ -49,11 +49,11 @@ def count(
     gpu: EmulatedGPU, target: Target, kernel: str, chains: int
 ) -> tuple[int, int]:
     """Launches, and waits for the GPU, over all of the run's populations."""
-    plan = target.target.plan(Settings(0, 1.0, kernel, chains))
+    chosen = target.choose(Settings(0, 1.0, kernel, chains))
     generator, launches, waits = torch.Generator(target.device).manual_seed(0), 0, 0
-    for index in range(plan.populations):
-        batch = target.target.make_chains(plan, len(plan.labels(index)), generator)
-        batch.restart(target.target.prior_draws(batch.count, generator))
+    for index in range(chosen.plan.populations):
+        batch = chosen.chains(target, len(chosen.plan.labels(index)), generator)
+        batch.restart(target.prior_draws(batch.count, generator))
         gpu.launches.clear()
         gpu.syncs.clear()
         batch.sweep(Boltzmann(BETA), record=True)
@@ -74,8 +74,8 @@ def main() -> None:
         if options.only not in name:
             continue
         with EmulatedGPU(memory=80 * 2**30) as gpu:
-            target = make(device="cuda")
-            usual = target.target.plan(Settings(0, 1.0, kernel)).chains
+            target = make(device="cuda").target
+            usual = target.choose(Settings(0, 1.0, kernel)).plan.chains
             (fewer, _), (more, waits) = (
                 count(gpu, target, kernel, n) for n in (few, many)
             )

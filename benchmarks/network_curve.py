@@ -17,7 +17,7 @@ def report(curve: rb.Curve, gigabytes: float | None) -> None:
     hours = curve.info["seconds"] / 3600
     density, rows, gaps = curve._density, [], []
     for beta in curve.betas:
-        _, _, gap, error = density.compare(partial(density.mean_excess, beta=beta))
+        _, _, gap, error, _ = density.compare(partial(density.mean_excess, beta=beta))
         risk, held_out = curve.boltzmann_risk(beta), curve.holdout_risk(beta)
         gaps.append(abs(gap))
         rows.append(
@@ -68,7 +68,7 @@ def main() -> None:
     print(f"{options.scored:,} digits scored, effort {options.effort:g}.", flush=True)
     landscape = _cnn1.landscape(options, options.scored, options.held_out)
     settings = Settings(options.seed, options.effort, chains=options.chains)
-    populations = landscape.target.plan(settings).populations
+    populations = landscape.target.choose(settings).plan.populations
     with ThreadPoolExecutor(2) as pool:
         curve = rb.risk_entropy(
             landscape,

@@ -44,7 +44,7 @@ def separations(curve: rb.Curve, beta: float) -> str:
 def report(curve: rb.Curve, minutes: float) -> None:
     density, rows = curve._density, []
     for beta in curve.betas:
-        _, _, gap, error = density.compare(partial(density.mean_excess, beta=beta))
+        _, _, gap, error, _ = density.compare(partial(density.mean_excess, beta=beta))
         risk = curve.boltzmann_risk(beta)
         rows.append(
             [

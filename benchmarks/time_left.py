@@ -47,7 +47,7 @@ def ratios(landscape: rb.Landscape, beta_max: float, effort: float) -> np.ndarra
 
     def watch(progress: Progress, length: int) -> None:
         advance(progress, length)
-        work = progress.schedule.work_left(progress._stages, progress.target.plan)
+        work = progress.schedule.work_left(progress._stages, progress._plan)
         if work is not None:
             rows.append((time.perf_counter(), work * progress.pace))
 

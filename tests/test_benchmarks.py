@@ -20,7 +20,7 @@ TINY = {
     "network_calibration": "--seeds 1 --only linear;",
     "network_curve": "--scored 4 --held-out 4 --beta-max 0.5 --effort 0.1",
     "network_descent": "--scored 10 --chains 1 --patience 0.1",
-    "network_speed": "--scored 4 --settle 0 --warm-up 0 --sweeps 2 --source builtin",
+    "network_speed": "--scored 4 --burn-in 0 --sweeps 2 --source builtin",
     "residual": "--scored 10 --beta-max 0.5 --effort 0.1",
     "time_left": "--effort 0.01 --only perceptron",
     "perceptron": "--seeds 1 --effort 0.005 --no-peer",

@@ -1,7 +1,7 @@
 """Chains on prior × (1 - R)^m, which give the annealed risk without any entropy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 
 from riskbook_lib.networks.landscape import NetworkLandscape
+from riskbook_lib.networks.samplers import choice
 from riskbook_lib.networks.samplers.layerwise.likelihoods import Annealed
 from riskbook_lib.networks.target import classifier_of
+from riskbook_lib.sampling.moves.chains import Choice
 from riskbook_lib.sampling.run.annealing import anneal, checked_settings
-from riskbook_lib.sampling.run.plan import Plan
+from riskbook_lib.sampling.run.plan import Plan, Settings
 from riskbook_lib.sampling.run.schedule import Schedule
 from riskbook_lib.sampling.run.stages import Request, Stage
 
@@ -45,7 +47,6 @@ def annealed_risks(
         )
     settings = checked_settings(target, seed, 1.0, chains, fewest_chains=1)
     schedule = _Sizes([float(m) for m in sizes], int(sweeps))
-    settings = replace(settings, kernel="layerwise")
     _, *stages = anneal(target, schedule, settings, checkpoint, executor).stages
     means = [np.mean(np.split(stage.risks, sweeps), 1) for stage in stages]
     return torch.tensor(np.array(means), dtype=landscape.dtype, device="cpu")
@@ -60,8 +61,10 @@ class _Sizes(Schedule):
     def arguments(self) -> dict[str, Any]:
         return {"method": "annealed_risks", "sizes": self.sizes, "sweeps": self.sweeps}
 
-    def adjust(self, plan: Plan) -> Plan:
-        return replace(plan, sweeps=self.sweeps, burn_in=self.sweeps)
+    def candidates(self, target: Any, settings: Settings) -> Iterator[Choice]:
+        usual = choice.layerwise(target.scorer, settings)
+        plan = replace(usual.plan, sweeps=self.sweeps, burn_in=self.sweeps)
+        yield usual._replace(plan=plan)
 
     def after(self, stages: list[Stage], plan: Plan) -> Request | None:
         sizes = [0.0, *self.sizes][len(stages) :]

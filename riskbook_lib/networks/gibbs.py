@@ -1,7 +1,7 @@
 """Gibbs learning: the weights that fit the data, and their share of the prior."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -11,22 +11,24 @@ import numpy as np
 from torch import Tensor
 
 from riskbook_lib.networks.landscape import NetworkLandscape
-from riskbook_lib.networks.samplers.layerwise.basis import MOST_ANCHORS
+from riskbook_lib.networks.samplers import choice
+from riskbook_lib.networks.samplers.layerwise.chains import Layerwise
 from riskbook_lib.networks.samplers.layerwise.likelihoods import PerfectFit, Softmax
+from riskbook_lib.networks.samplers.layerwise.settings import PERFECT_FIT
 from riskbook_lib.networks.target import classifier_of
 from riskbook_lib.sampling.estimates.bounds import pac_bayes, require_confidence
-from riskbook_lib.sampling.estimates.diagnostics import standard_error, trunks_differ
+from riskbook_lib.sampling.estimates.comparison import Comparison
+from riskbook_lib.sampling.estimates.diagnostics import trunks_differ
 from riskbook_lib.sampling.estimates.estimate import Estimate
-from riskbook_lib.sampling.estimates.mbar import student
+from riskbook_lib.sampling.moves.chains import Choice
 from riskbook_lib.sampling.run.annealing import anneal, checked_settings, draws_of
-from riskbook_lib.sampling.run.plan import Plan
+from riskbook_lib.sampling.run.plan import Plan, Settings
 from riskbook_lib.sampling.run.schedule import Schedule
 from riskbook_lib.sampling.run.stages import Request, Stage
 
 _STEP = 0.5  # of log κ at effort 1, times the spread of the log factor's slope in it
 _HARD = 0.3  # that spread, once hardly any example is near a boundary
 _MOST_SHARPENING = 1e8  # times the first κ; float32 resolves no finer margin
-_TRUNK_EVERY = 5  # stages
 _MOST_GAP = 0.05  # between the two directions, as a share of log Z
 
 
@@ -81,8 +83,6 @@ def version_space(
     settings = checked_settings(target, seed, effort, chains, observe=observe)
     count = len(target.scorer.examples.y)
     schedule = _Sharpening(settings.effort, count)
-    # Effort goes into the number of stages alone.
-    settings = replace(settings, effort=1.0, kernel="layerwise")
     run = anneal(target, schedule, settings, checkpoint, executor)
     # At κ = 0 every answer is equally likely.
     start = -count * math.log(target.scorer.output_shape[0])
@@ -101,15 +101,17 @@ class _Sharpening(Schedule):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return {"method": "version_space", "effort": self.effort}
+        return {"method": "version_space"}
 
-    def adjust(self, plan: Plan) -> Plan:
-        """Many short stages, in which every direction matters, as all must fit."""
-        options = plan.options | {"strong": MOST_ANCHORS, "leading": MOST_ANCHORS}
-        options |= {"directions": MOST_ANCHORS, "longest": 0}
-        options |= {"trunk_every": _TRUNK_EVERY, "bridge": 1, "rungs": 0}
-        options |= {"rounds": 1 + options["joint"], "steps": 40, "trajectories": 40}
-        return replace(plan, sweeps=1, burn_in=0, costly=True, options=options)
+    def candidates(self, target: Any, settings: Settings) -> Iterator[Choice]:
+        # Effort goes into the number of stages alone.
+        usual = choice.layerwise(target.scorer, replace(settings, effort=1.0))
+        assert isinstance(usual.sampler, Layerwise)
+        sweep = replace(PERFECT_FIT, rounds=1 + usual.sampler.joint)
+        yield usual._replace(
+            sampler=replace(usual.sampler, sweep=sweep, directions=None),
+            plan=replace(usual.plan, sweeps=1, burn_in=0, costly=True),
+        )
 
     def after(self, stages: list[Stage], plan: Plan) -> Request | None:
         if not stages:
@@ -123,7 +125,7 @@ class _Sharpening(Schedule):
             return None
         if last.beta and self._fits(last, first=stages[1].beta):
             perfect = PerfectFit(last.beta, *steering)
-            return Request(perfect, length=_TRUNK_EVERY, keep=1)
+            return Request(perfect, length=PERFECT_FIT.trunk_every, keep=1)
         return Request(Softmax(self._sharper(stages), *steering))
 
     def status(self, last: Stage) -> str:
@@ -193,18 +195,15 @@ def _integrals(prior: Stage, runs: list[list[Stage]]) -> np.ndarray:
 
 def _pooled(by_chain: np.ndarray, trunk_lags: bool = False) -> Estimate:
     """Lag makes the forward run too low and the reverse too high: take the middle."""
-    count = by_chain.shape[1]
-    middles, gaps = by_chain.mean(0), by_chain[1] - by_chain[0]
-    error, gap_error = (x.std(ddof=1) / math.sqrt(count) for x in (middles, gaps))
-    value, gap = float(middles.mean()), abs(float(gaps.mean()))
-    stderr = standard_error(error, gap, gap_error, count)
+    runs = Comparison.of_chains(*by_chain)
     # The reverse run starts where the forward run ended, so a trunk that stopped moving
     # leaves both too low. Chains then keep their own values, whose log mean exp lies
     # above their mean by half their variance.
     memory = max(float(np.cov(by_chain)[0, 1]), 0) / 2
     reason = None
-    if gap > max(student(2, count) * gap_error, _MOST_GAP * abs(value)):
+    if runs.differ(2, harmless=_MOST_GAP * abs(runs.value)):
+        gap = abs(runs.gap)
         reason = f"The forward and reverse runs differ by {gap:.2g}. Raise effort."
-    elif trunk_lags or memory > 2 * stderr:
+    elif trunk_lags or memory > 2 * runs.stderr:
         reason = "The trunk lags, so both runs may be too low. Raise effort."
-    return Estimate(value, math.hypot(stderr, memory), reason is None, reason)
+    return Estimate(runs.value, math.hypot(runs.stderr, memory), reason is None, reason)

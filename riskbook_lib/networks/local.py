@@ -1,8 +1,8 @@
 """The local learning coefficient of a trained network."""
 
 import math
-from dataclasses import dataclass, replace
-from numbers import Real
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,17 @@ from torch import nn
 from riskbook_lib.networks.landscape import NetworkLandscape
 from riskbook_lib.networks.model.losses import LossFunction
 from riskbook_lib.networks.model.prior import Prior
+from riskbook_lib.networks.samplers import choice
 from riskbook_lib.networks.samplers.kronecker import STEPS, BurnIn
+from riskbook_lib.sampling.arguments import positive_number
 from riskbook_lib.sampling.devices import full_precision
-from riskbook_lib.sampling.estimates.diagnostics import MOST_BETWEEN, standard_error
+from riskbook_lib.sampling.estimates.comparison import Comparison
+from riskbook_lib.sampling.estimates.diagnostics import MOST_BETWEEN
 from riskbook_lib.sampling.estimates.estimate import Estimate
-from riskbook_lib.sampling.estimates.mbar import student
 from riskbook_lib.sampling.likelihood import Boltzmann
+from riskbook_lib.sampling.moves.chains import Choice
 from riskbook_lib.sampling.run.annealing import anneal, checked_settings
-from riskbook_lib.sampling.run.plan import Plan
+from riskbook_lib.sampling.run.plan import Plan, Settings
 from riskbook_lib.sampling.run.schedule import Schedule
 from riskbook_lib.sampling.run.stages import Request, Stage
 
@@ -54,10 +57,9 @@ def local_learning_coefficient(
         localization: the precision of the Gaussian prior around w*.
         seed, effort: as for `risk_entropy`.
     """
-    for name, value in (("n_beta", n_beta), ("localization", localization)):
-        valid = isinstance(value, Real) and 0 < float(value) < math.inf
-        if not valid and (name, value) != ("n_beta", None):
-            raise ValueError(f"{name} must be positive and finite, not {value!r}.")
+    if n_beta is not None:
+        n_beta = positive_number("n_beta", n_beta)
+    localization = positive_number("localization", localization)
     prior = _around(model, localization)
     target = NetworkLandscape(model, x, y, loss=loss, prior=prior, device=device).target
     settings = checked_settings(target, seed, effort, None)
@@ -78,7 +80,7 @@ def local_learning_coefficient(
     # The loss rises by at most about dim / 2β.
     hottest = target.dim / (2 * _SAFE_RISE * (blank - own)) if blank > own else beta
     schedule = _OneTemperature(beta, hottest, target.dim)
-    run = anneal(target, schedule, replace(settings, kernel="kronecker"), None, None)
+    run = anneal(target, schedule, settings, None, None)
     return _read(run.stages[-_KEPT:], own)
 
 
@@ -108,6 +110,9 @@ class _OneTemperature(Schedule):
     @property
     def arguments(self) -> dict[str, Any]:
         return {"method": "local_learning_coefficient", "n_beta": self.beta}
+
+    def candidates(self, target: Any, settings: Settings) -> Iterator[Choice]:
+        yield choice.kronecker(target.scorer, settings)
 
     @property
     def _requests(self) -> list[Request]:
@@ -142,16 +147,16 @@ class _OneTemperature(Schedule):
 
 def _halves(values: np.ndarray) -> tuple[float, bool]:
     """The error of the mean of (records, chains), and whether it has yet to settle."""
-    halves, count = np.array(np.split(values, 2)), values.shape[1]
-    first, second = halves.mean(1)
-    middles, gaps = (first + second) / 2, second - first
-    error, gap_error = (x.std(ddof=1) / math.sqrt(count) for x in (middles, gaps))
-    gap, width = abs(float(gaps.mean())), math.sqrt(halves.var(1, ddof=1).mean())
+    halves = np.array(np.split(values, 2))
+    runs, width = (
+        Comparison.of_chains(*halves.mean(1)),
+        halves.var(1, ddof=1).mean() ** 0.5,
+    )
     # Few chains measure their scatter poorly, so a gap may also be simply too large.
-    drifts = gap > min(student(3.5, count) * gap_error, width)
-    differ = middles.var() > MOST_BETWEEN * values.var()
+    drifts = runs.differ(3.5) or abs(runs.gap) > width
+    differ = values.mean(0).var() > MOST_BETWEEN * values.var()
     stuck = not np.diff(values, axis=0).any(0).all()
-    return standard_error(error, gap, gap_error, count), bool(drifts or differ or stuck)
+    return runs.stderr, bool(drifts or differ or stuck)
 
 
 def _read(stages: list[Stage], own: float) -> Estimate:

@@ -1,20 +1,16 @@
 """A prepared network, as the samplers see it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from riskbook_lib.networks.model.scoring import Scorer
-from riskbook_lib.networks.samplers.choice import choose_plan
-from riskbook_lib.networks.samplers.kronecker import KroneckerChains
-from riskbook_lib.networks.samplers.layerwise.chains import LayerwiseChains
-from riskbook_lib.networks.samplers.minibatch import MinibatchChains
+from riskbook_lib.networks.samplers import choice
 from riskbook_lib.networks.samplers.training import train
 from riskbook_lib.sampling.devices import resolve_device
-from riskbook_lib.sampling.moves.chains import Chains
-from riskbook_lib.sampling.moves.kernel_chains import KernelChains
+from riskbook_lib.sampling.moves.chains import Choice, Sampler
 from riskbook_lib.sampling.run.plan import Plan, Settings
 from riskbook_lib.sampling.target import Target
 
@@ -70,17 +66,11 @@ class NetworkTarget(Target):
             )
         return weights.detach()
 
-    def plan(self, settings: Settings) -> Plan:
-        return choose_plan(self, self.scorer, settings)
+    def candidates(self, settings: Settings) -> Iterator[Choice]:
+        return choice.candidates(self, self.scorer, settings)
 
-    def make_chains(self, plan: Plan, count: int, generator: torch.Generator) -> Chains:
-        if plan.sampler == "layerwise":
-            return LayerwiseChains(self.scorer, plan, count, generator)
-        if plan.sampler == "kronecker":
-            return KroneckerChains(self.scorer, plan, count, generator)
-        if plan.sampler == "minibatch":
-            return MinibatchChains(self.scorer, plan, count, generator)
-        return KernelChains(self, plan, count, generator)
+    def require_memory(self, sampler: Sampler, plan: Plan) -> None:
+        choice.require_memory(self.scorer, sampler, plan)
 
     def reverse_start(self, risks: Tensor, generator: torch.Generator) -> Tensor | None:
         return train(self.scorer, risks, generator) if self.trains else None

@@ -25,7 +25,9 @@ def mean_with_error(values: ArrayLike, axis: int = -1) -> _Mean:
     As in an Estimate, Student's factor widens the error, so that value ± 2 stderr is a
     95% interval however few the values are. A single value has an error of NaN.
     """
-    from riskbook_lib.sampling.estimates.mbar import student  # which would load torch
+    from riskbook_lib.sampling.estimates.comparison import (
+        student,
+    )  # which would load torch
 
     array = np.asarray(values, float)
     if (count := array.shape[axis]) < 2:
@@ -66,7 +68,9 @@ def margin_of_error(
             the Curve that gave the Estimate. With one, the margin is NaN.
         comparisons: how many values share that chance. The default is those in `error`.
     """
-    from riskbook_lib.sampling.estimates.mbar import student  # which would load torch
+    from riskbook_lib.sampling.estimates.comparison import (
+        student,
+    )  # which would load torch
 
     groups = count if isinstance(count, int | np.integer) else count._density.groups
     if isinstance(error, Estimate):  # already widened, but only for a 95% interval

@@ -1,16 +1,17 @@
 """The two ways to sample prior × exp(-βR): for the whole curve, and for draws."""
 
 import math
-import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
-from numbers import Integral, Real
+from numbers import Real
 from os import PathLike
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from riskbook_lib._warnings import warn
+from riskbook_lib.sampling.arguments import positive_number, whole_number
 from riskbook_lib.sampling.estimates.curve import Curve
 from riskbook_lib.sampling.estimates.diagnostics import mixing_fault, mode_fault
 from riskbook_lib.sampling.forbidden import only_penalty
@@ -55,8 +56,7 @@ def risk_entropy(
         time_limit: in seconds. Cooling stops in time to heat back, so the curve may end
             short of `beta_max`. With a checkpoint, the same call then goes further.
     """
-    if not isinstance(beta_max, Real) or not 0 < float(beta_max) < math.inf:
-        raise ValueError(f"beta_max must be positive and finite, not {beta_max!r}.")
+    beta_max = positive_number("beta_max", beta_max)
     seconds = math.inf if time_limit is None else time_limit
     if not isinstance(seconds, Real) or not float(seconds) > 0:
         raise ValueError(f"time_limit must be positive, in seconds, not {seconds!r}.")
@@ -65,16 +65,16 @@ def risk_entropy(
         target, seed, effort, chains, kernel, best_known=best_known
     )
     restarts = target.trains or best_known is not None
-    schedule = RoundTrip(float(beta_max), target.dim, restarts)
+    schedule = RoundTrip(beta_max, target.dim, restarts)
     run = anneal(target, schedule, settings, checkpoint, executor, float(seconds))
     info = target.describe() | {
-        "beta_max": float(beta_max),
+        "beta_max": beta_max,
         "seed": settings.seed,
         "effort": settings.effort,
         "kernel": kernel,
         "best_known": best_known is not None,
-        "sampler": run.plan.sampler,
-        "sampler_reason": run.plan.reason,
+        "sampler": run.sampler,
+        "sampler_reason": run.reason,
         "chains": run.plan.chains,
         "populations": run.plan.populations,
         "hardware": "; ".join(sorted(run.hardware)),
@@ -108,13 +108,12 @@ def sample(
     """
     if not isinstance(beta, Real) or not float(beta) >= 0:
         raise ValueError(f"beta must be zero or more, not {beta!r}.")
-    if draws is not None and not (isinstance(draws, Integral) and int(draws) >= 1):
-        raise ValueError(f"draws must be a whole number from 1 up, not {draws!r}.")
+    count = 1 if draws is None else whole_number("draws", draws, 1)
     target = target_of(landscape)
     settings = checked_settings(
         target, seed, effort, chains, kernel, fewest_chains=1, observe=observe
     )
-    schedule = Draws(float(beta), target.dim, int(draws or 1))
+    schedule = Draws(float(beta), target.dim, count)
     run = anneal(target, schedule, settings, checkpoint, executor)
     last = run.stages[-1]
     if math.isinf(beta) and last.risks[-1].any():
@@ -123,7 +122,7 @@ def sample(
             f"risk of {last.risks[-1].mean():.3g}. Use a finite beta, or more effort."
         )
     if beta and (fault := _fault(run.stages)):  # at β = 0 the draws are exact
-        warnings.warn(f"These draws may be biased: {fault}", RuntimeWarning, 2)
+        warn(f"These draws may be biased: {fault}", RuntimeWarning)
     kept = draws_of(run, target, settings, observe)
     return kept[0] if draws is None else torch.stack(kept, 1)
 

@@ -4,15 +4,16 @@ import platform
 import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from riskbook_lib._warnings import warn
 
 _lock = threading.Lock()  # warning filters and precision settings are process-wide
 _runs = 0  # inside `full_precision`, in all threads
@@ -73,7 +74,7 @@ def _best_device(dtype: torch.dtype | None) -> torch.device:
 
 @cache
 def _warn_once(message: str) -> None:
-    warnings.warn(message, UnusableGPUWarning, stacklevel=4)
+    warn(message, UnusableGPUWarning)
 
 
 def _choices() -> str:
@@ -165,13 +166,13 @@ def has_fast_bfloat16(like: Tensor) -> bool:
         return False
     if like.is_cuda:  # cards before Ampere only emulate it
         return torch.cuda.get_device_capability(like.device) >= (8, 0)
-    return like.is_cpu and _cpu_has_bfloat16()
+    has_instructions = like.is_cpu and bool(cpu_capabilities().get("avx512_bf16"))
+    return has_instructions and torch.backends.mkldnn.is_available()
 
 
 @cache
-def _cpu_has_bfloat16() -> bool:
-    known: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-    return torch.backends.mkldnn.is_available() and bool(known.get("avx512_bf16"))
+def cpu_capabilities() -> Mapping[str, object]:
+    return getattr(torch.cpu, "get_capabilities", dict)()
 
 
 def allow_rnn_gradients(model: nn.Module) -> None:
@@ -191,17 +192,8 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     threads = torch.get_num_threads()
-    return f"{_processor()} ({device.type}, {threads} thread{'s' * (threads > 1)})"
-
-
-@cache
-def _processor() -> str:
-    name = platform.processor() or platform.machine()
-    if (cpuinfo := Path("/proc/cpuinfo")).exists():
-        for line in cpuinfo.read_text().splitlines():
-            if line.startswith("model name"):
-                name = line.partition(":")[2].strip()
-    return name
+    name = cpu_capabilities().get("cpu_name") or platform.machine()
+    return f"{name} ({device.type}, {threads} thread{'s' * (threads > 1)})"
 
 
 def precise(values: Tensor) -> Tensor:
@@ -211,11 +203,6 @@ def precise(values: Tensor) -> Tensor:
 
 def to_numpy(values: Tensor) -> np.ndarray:
     return values.detach().cpu().double().numpy()
-
-
-def as_number(value: float) -> Tensor:
-    """A Python number as a tensor, with all its digits."""
-    return torch.tensor(value, dtype=torch.float64, device="cpu")
 
 
 def normal_like(like: Tensor, generator: torch.Generator) -> Tensor:

@@ -1,8 +1,7 @@
 """A risk function together with a prior over its weights."""
 
 import math
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from riskbook_lib._warnings import warn
 from riskbook_lib.sampling import forbidden
 from riskbook_lib.sampling.continuity import is_continuous
 from riskbook_lib.sampling.devices import resolve_device, to_numpy
 from riskbook_lib.sampling.memory import require_memory, samples_bytes
-from riskbook_lib.sampling.moves.chains import Chains
-from riskbook_lib.sampling.moves.kernel_chains import KernelChains, with_kernel
+from riskbook_lib.sampling.moves.all_weights import AllWeights, all_weights
+from riskbook_lib.sampling.moves.chains import Choice, Sampler
 from riskbook_lib.sampling.run.plan import Plan, Settings, resampling_plan
 from riskbook_lib.sampling.target import BaseLandscape, Target
 
@@ -196,21 +196,9 @@ class FunctionTarget(Target):
         points = torch.randn(8, self.dim, generator=generator, device="cpu")
         return self.risk(points.to(self._centre)).tolist()
 
-    def plan(self, settings: Settings) -> Plan:
+    def candidates(self, settings: Settings) -> Iterator[Choice]:
         self._require_memory(settings, offer=settings)
-        plan = with_kernel(self._sized(self.dim, settings), self, settings)
-        if self._smooth and plan.sampler != "hmc":
-            raise ValueError(
-                'smooth=True needs a risk with gradients, and kernel="auto" or "hmc". '
-                "Leave it out otherwise."
-            )
-        plan, smooth = self._with_ceiling(plan, settings), self._smooth
-        if smooth is None:
-            smooth = plan.sampler == "hmc" and is_continuous(self, self._function)
-        controls = bool(smooth) and plan.groups > 1
-        return replace(plan, options=plan.options | {"controls": controls})
-
-    def _with_ceiling(self, plan: Plan, settings: Settings) -> Plan:
+        plan = self._sized(self.dim, settings)
         ceiling, share = forbidden.find_ceiling(self, len(plan.labels(0)))
         if (best := settings.best_known) is not None:
             risk = float(self.risk(torch.tensor(best[None], device=self.device)))
@@ -218,11 +206,35 @@ class FunctionTarget(Target):
                 raise ValueError(
                     f"The risk is {risk:g} at best_known. Give weights of low risk."
                 )
+        choices = list(all_weights(self, replace(plan, ceiling=ceiling), settings))
+        if self._smooth and choices[0].sampler.name != "hmc":
+            raise ValueError(
+                'smooth=True needs a risk with gradients, and kernel="auto" or "hmc". '
+                "Leave it out otherwise."
+            )
         walled = share > 0.05 and self.dim <= _MOST_DIM_TO_WALK
         if walled and settings.kernel == "auto" and not self._smooth:
             reason = "The risk forbids a region, whose edge would stop trajectories."
-            plan = replace(plan, sampler="pcn", reason=reason)
-        return replace(plan, options=plan.options | {"ceiling": ceiling})
+            yield choices.pop()._replace(reason=reason)
+        yield from map(self._with_controls, choices)
+
+    def _with_controls(self, choice: Choice) -> Choice:
+        sampler, smooth = choice.sampler, self._smooth
+        assert isinstance(sampler, AllWeights)
+        if sampler.name != "hmc" or choice.plan.groups == 1:
+            return choice
+        if smooth is None:
+            smooth = is_continuous(self, self._function)
+        return choice._replace(sampler=replace(sampler, controls=smooth))
+
+    def require_memory(self, sampler: Sampler, plan: Plan) -> None:
+        need = partial(self._bytes, sampler, plan)
+        things = f"weights in each of {plan.chains:,} chains"
+        require_memory(need, self.dim, things, self.device)
+
+    def _bytes(self, sampler: Sampler, plan: Plan, dim: int) -> float:
+        moving = sampler.memory(plan.chains, dim, 0) * self.dtype.itemsize
+        return moving + samples_bytes(plan, self.device)
 
     def _sized(self, dim: int, settings: Settings) -> Plan:
         # Up to so many numbers, a batch costs little more than torch's overhead.
@@ -233,18 +245,12 @@ class FunctionTarget(Target):
         """A refusal names a number of weights that would fit with `offer`."""
 
         def need(settings: Settings, dim: int) -> float:
-            plan = self._sized(dim, settings)
-            # A move holds about twelve copies of the chains.
-            moving = 12 * plan.chains * dim * self.dtype.itemsize
-            return moving + samples_bytes(plan, self.device)
+            return self._bytes(AllWeights("hmc"), self._sized(dim, settings), dim)
 
         things = f"weights in each of {self._sized(self.dim, settings).chains:,} chains"
         require_memory(
             partial(need, settings), self.dim, things, self.device, partial(need, offer)
         )
-
-    def make_chains(self, plan: Plan, count: int, generator: torch.Generator) -> Chains:
-        return KernelChains(self, plan, count, generator)
 
     def whiten(self, best_known: Any) -> Tensor:
         offset = self._per_weight("best_known", best_known) - self._centre
@@ -262,9 +268,8 @@ def _warn_if_pairs(bounds: Any, low: list[float], high: list[float]) -> None:
         return
     # If low[1] is high[0], both readings give the same box.
     if low[0] < low[1] and high[0] < high[1] and low[1] != high[0]:
-        warnings.warn(
+        warn(
             f"bounds={bounds!r} is read as (low, high): the first weight lies in "
             f"({low[0]:g}, {high[0]:g}) and the second in ({low[1]:g}, {high[1]:g}). "
             f"{_BOUNDS_FORM} To confirm it, pass (np.array(low), np.array(high)).",
-            stacklevel=5,
         )

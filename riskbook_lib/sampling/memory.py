@@ -1,53 +1,49 @@
 """Refuse a job that is too large for the device's memory, and say what would fit."""
 
 import bisect
-import math
-import os
-import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import torch
 
 from riskbook_lib.sampling.run.plan import Plan
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _STAGES, _BYTES_A_SAMPLE = 20, 64
 _NONE_WOULD_FIT = "None would fit. Free some memory, or lower effort or chains."
 
 
 def free_bytes(device: torch.device) -> float:
-    """The memory that a new job could use; infinite if the system will not say."""
+    """The memory that a new job could use."""
     if device.type == "cuda":
         idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + idle
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
-    limits = [math.inf]
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    limits += [
-        _number("/proc/meminfo", r"MemAvailable: +(\d+)") * 1024,
-        _number("/proc/self/limits", r"Max address space +(\d+)") - _own("VmSize"),
-        _number(_CGROUP / "memory.max") - _own("RssAnon"),
-        _number(_CGROUP / "memory" / "memory.limit_in_bytes") - _own("RssAnon"),
-    ]
-    return max(min(limits), 0)
+    process = psutil.Process()
+    used, limits = process.memory_info(), [psutil.virtual_memory().available]
+    if sys.platform == "linux":
+        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
+        if address_space != psutil.RLIM_INFINITY:
+            limits.append(address_space - used.vms)
+        limits += [limit - (used.rss - used.shared) for limit in _cgroup_limits()]
+    return float(max(min(limits), 0))
 
 
-def _own(kind: str) -> float:
-    """The memory that this process already uses."""
-    return _number("/proc/self/status", rf"{kind}:\s+(\d+)", absent=0) * 1024
-
-
-def _number(
-    file: str | Path, pattern: str = r"(\d+)", absent: float = math.inf
-) -> float:
-    with suppress(OSError):
-        if found := re.search(pattern, Path(file).read_text()):
-            return int(found[1])
-    return absent
+def _cgroup_limits() -> Iterator[int]:
+    """A container's or a Slurm job's: those of our control group and its parents."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controller, path = line.split(":", 2)
+        if controller not in ("", "memory"):  # of version 2, and of version 1
+            continue
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        group = Path(path.lstrip("/"))
+        for folder in group, *group.parents:
+            with suppress(OSError, ValueError):  # it has no limit, or is hidden
+                yield int((_CGROUPS / controller / folder / name).read_text())
 
 
 def samples_bytes(plan: Plan, device: torch.device) -> int:

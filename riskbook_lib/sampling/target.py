@@ -1,14 +1,14 @@
 """What the annealer asks of a landscape."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from riskbook_lib.sampling.devices import normal_like, resolve_device
-from riskbook_lib.sampling.moves.chains import Chains
+from riskbook_lib.sampling.moves.chains import Choice, Sampler
 from riskbook_lib.sampling.run.plan import Plan, Settings
 
 
@@ -38,13 +38,19 @@ class Target(ABC):
         """The whitened position of a point that the user gave."""
 
     @abstractmethod
-    def plan(self, settings: Settings) -> Plan:
-        """The one place that picks a sampler. It refuses a run that would not fit."""
+    def candidates(self, settings: Settings) -> Iterator[Choice]:
+        """The one place that picks a sampler: those that could run, best first.
+
+        A new run takes the first, and a resumed run the one with which it began.
+        """
 
     @abstractmethod
-    def make_chains(
-        self, plan: Plan, count: int, generator: torch.Generator
-    ) -> Chains: ...
+    def require_memory(self, sampler: Sampler, plan: Plan) -> None:
+        """Refuse a run that would not fit on the device."""
+
+    def choose(self, settings: Settings) -> Choice:
+        """The sampler that a new run would get."""
+        return next(self.candidates(settings))
 
     def reverse_start(self, risks: Tensor, generator: torch.Generator) -> Tensor | None:
         """Positions to beat these chains' risks, if the landscape can search."""

@@ -8,17 +8,18 @@ from dataclasses import replace
 import pytest
 import torch
 from emulated_gpu import EmulatedGPU
-from long_runs import RunsEachTaskTwice, in_populations, interrupted
+from long_runs import RunsEachTaskTwice, altered, in_populations, interrupted, with_plan
+from tiny_networks import retuned
 from torch import nn
 
 import riskbook_lib as rb
-from riskbook_lib.networks import local
+from riskbook_lib.networks import gibbs, local
 from riskbook_lib.networks.annealed import annealed_risks
 from riskbook_lib.networks.model import scoring
-from riskbook_lib.networks.samplers import choice as planning
-from riskbook_lib.networks.samplers import kronecker
+from riskbook_lib.networks.samplers import choice, kronecker
 from riskbook_lib.networks.samplers.layerwise import chains as layerwise
-from riskbook_lib.networks.samplers.layerwise import guide, preactivations
+from riskbook_lib.networks.samplers.layerwise import guide, moves, preactivations
+from riskbook_lib.networks.samplers.layerwise import settings as presets
 from riskbook_lib.sampling.devices import full_precision
 from riskbook_lib.sampling.likelihood import Boltzmann
 from riskbook_lib.sampling.run import checkpoint
@@ -28,17 +29,17 @@ X = torch.randn(12, 1, 4, 4, generator=torch.Generator().manual_seed(0))
 Y = (X[:, 0, 0, 0] > 0).long()
 
 
-class TwoShortRuns(rb.NetworkLandscape):
-    """Emulation is slow, so its sweeps are as short as still runs every line."""
-
-    def _plan(self, settings):
-        plan = super().target.plan(settings)
-        short = {"rounds": 1, "trajectories": 1, "leading": 5}
-        options = plan.options | (short if plan.sampler == "layerwise" else {})
-        return replace(plan, populations=2, restart_burn_in=1, options=options)
+def shortened(chosen):
+    """Emulation is slow, so sweeps are as short as still runs every line."""
+    if chosen.sampler.name == "layerwise":
+        chosen = retuned(chosen, rounds=1, trajectories=1, leading=5)
+    return with_plan(chosen, populations=2, restart_burn_in=1)
 
 
-def network(device, units=6, count=8, kind=TwoShortRuns, **options):
+two_short_runs = altered(rb.NetworkLandscape, shortened)
+
+
+def network(device, units=6, count=8, kind=two_short_runs, **options):
     trunk = nn.Conv2d(1, 2, 2), nn.ReLU(), nn.Flatten()
     model = nn.Sequential(*trunk, nn.Linear(18, units), nn.ReLU(), nn.Linear(units, 2))
     holdout = X[8:], Y[8:]
@@ -108,12 +109,17 @@ RUNS = {
 def as_if_large(monkeypatch):
     """The tiny network takes a large one's paths: guide, tiers, bfloat16 and all."""
     monkeypatch.setattr(scoring, "_SMALL", 0)
-    for name, value in {"BATCH": 1, "_STRONG": 3, "_WIDE": 24}.items():
-        monkeypatch.setattr(planning, name, value)
+    for name, value in {"BATCH": 1, "_WIDE": 24}.items():
+        monkeypatch.setattr(choice, name, value)
+    for name, sweep in vars(presets).copy().items():
+        if isinstance(sweep, presets.Sweep):
+            few = replace(sweep, strong=min(sweep.strong, 3), longest=3)
+            monkeypatch.setattr(presets, name, few)
     monkeypatch.setattr(preactivations, "_PRECISE", 2)
     monkeypatch.setattr(guide.Guide, "pull", 0.1)
     monkeypatch.setattr(layerwise, "_PRIOR_DRAWS", 4)
-    monkeypatch.setattr(layerwise, "_MOST_STEPS", 3)
+    monkeypatch.setattr(moves, "MOST_STEPS", 3)
+    monkeypatch.setattr(gibbs, "PERFECT_FIT", replace(gibbs.PERFECT_FIT, longest=3))
     monkeypatch.setattr("riskbook_lib.networks.samplers.training._LENGTHS", [2])
     monkeypatch.setattr(checkpoint, "_WORK_PER_WRITE", 0)
 
@@ -152,7 +158,7 @@ def test_a_local_learning_coefficient(device, monkeypatch):
 
 
 def test_a_tensor_that_the_sampler_left_on_the_host_would_be_caught(monkeypatch):
-    monkeypatch.setattr(layerwise, "step_widths", lambda *_: torch.ones(1, 1, 8))
+    monkeypatch.setattr(moves, "step_widths", lambda *_: torch.ones(1, 1, 8))
     assert RUNS["annealed"]("cpu").isfinite().all()
     with EmulatedGPU("cuda"), pytest.raises(RuntimeError, match="on the same device"):
         RUNS["annealed"]("cuda")
@@ -163,7 +169,7 @@ def test_a_caller_with_no_gpu_uses_that_of_a_worker_process():
     with ProcessPoolExecutor(1, spawn, EmulatedGPU("cuda").start) as pool:
         info = rb.risk_entropy(valley("auto"), 0.01, effort=0.001, executor=pool).info
     assert info["hardware"] == "Emulated H100"
-    assert info["chains"] > valley("cpu").target.plan(Settings(0, 0.001)).chains
+    assert info["chains"] > valley("cpu").target.choose(Settings(0, 0.001)).plan.chains
 
 
 def test_a_model_that_lives_on_a_gpu_reaches_a_worker_that_has_none():
@@ -177,10 +183,14 @@ def test_a_model_that_lives_on_a_gpu_reaches_a_worker_that_has_none():
 @torch.no_grad()
 def one_sweep(gpu, kernel, chains, **options):
     landscape = network("cuda", kind=rb.NetworkLandscape, **options)
-    plan = landscape.target.plan(Settings(0, 1.0, kernel, chains))
-    assert plan.populations == 1
+    asked = Settings(0, 1.0, kernel, chains)
+    if kernel == "kronecker":
+        chosen = choice.kronecker(landscape.target.scorer, asked)
+    else:
+        chosen = landscape.target.choose(asked)
+    assert chosen.plan.populations == 1
     generator = torch.Generator("cuda").manual_seed(0)
-    batch = landscape.target.make_chains(plan, chains, generator)
+    batch = chosen.chains(landscape.target, chains, generator)
     batch.restart(landscape.target.prior_draws(chains, generator))
     gpu.launches.clear()
     batch.sweep(Boltzmann(4.0), record=True)
@@ -223,7 +233,7 @@ def test_with_chains_given_effort_only_lengthens_a_large_run(device):
     with EmulatedGPU("cuda"):
         landscape = network(device, kind=rb.NetworkLandscape)
         short, long = (
-            landscape.target.plan(Settings(0, e, chains=4)) for e in (1.0, 20.0)
+            landscape.target.choose(Settings(0, e, chains=4)).plan for e in (1.0, 20.0)
         )
     assert long.sweeps == 20 * short.sweeps
     assert (long.chains, long.populations) == (4, short.populations)
@@ -234,14 +244,14 @@ def test_with_chains_given_effort_only_lengthens_a_large_run(device):
 def test_more_chains_take_no_more_launches_to_switch_modes(gradient):
     def launches(count):
         landscape = two_wells("cuda", gradient)
-        plan = landscape.target.plan(Settings(0, 1.0, chains=count))
-        chains = landscape.target.make_chains(
-            plan, count, torch.Generator("cuda").manual_seed(0)
+        chosen = landscape.target.choose(Settings(0, 1.0, chains=count))
+        chains = chosen.chains(
+            landscape.target, count, torch.Generator("cuda").manual_seed(0)
         )
         for beta in (0.0, 0.1):
             chains.sweep(Boltzmann(beta), record=True)
             chains.end_stage()
-        assert len(chains.state["mode_points"]) == 2
+        assert len(chains.fitted["mode_points"]) == 2
         chains.tallies["repeats"][...], chains.steps["kernel"].size = 1, 1.0
         gpu.launches.clear()
         chains.sweep(Boltzmann(0.1), record=True)
@@ -256,20 +266,22 @@ def test_kicks_use_bfloat16_if_the_card_has_it_and_the_test_never_does(card, rou
     with EmulatedGPU("cuda", cards=[card]) as gpu, torch.no_grad():
         chains, _ = one_sweep(gpu, "auto", 8)
         assert bool(gpu.products[torch.bfloat16]) == rounds
-        scorer = chains.target.scorer
+        scorer = chains._scorer
         parameters = scorer.layout.split(scorer.layout.weights(chains.position()))
         exact = scoring.outputs_of_chains(
             scorer.model, parameters, scorer.examples.x, True
         )
         # bfloat16 would err by about 0.004.
-        assert (chains.state["outputs"].mT - exact).abs().max() < 1e-4
+        assert (chains.state.outputs.mT - exact).abs().max() < 1e-4
 
 
 def test_by_default_a_gpu_gets_one_batch_of_as_many_chains_as_fit():
     def plan(memory):
         with EmulatedGPU("cuda", memory=memory):
-            return network("cuda", 3000, kind=rb.NetworkLandscape).target.plan(
-                Settings(0, 1.0)
+            return (
+                network("cuda", 3000, kind=rb.NetworkLandscape)
+                .target.choose(Settings(0, 1.0))
+                .plan
             )
 
     roomy, cramped = plan(2**34), plan(2**27)
@@ -287,7 +299,7 @@ def test_a_recurrent_trunk_gets_its_gradients_from_cudnn():
             return self.last(self.lstm(x[:, 0])[0][:, -1])
 
     with EmulatedGPU("cuda"):
-        made = rb.risk_entropy(TwoShortRuns(Reader(), X, Y), 0.1, effort=0.01)
+        made = rb.risk_entropy(two_short_runs(Reader(), X, Y), 0.1, effort=0.01)
     assert made.info["sampler"] == "layerwise" and made._stages[-1].heating
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from dataclasses import replace
 
 import pytest
 import torch
@@ -17,16 +18,17 @@ from tiny_networks import (
 from torch import nn
 
 import riskbook_lib as rb
-from riskbook_lib.networks.samplers import choice as planning
+from riskbook_lib.networks.samplers import choice
 from riskbook_lib.networks.samplers.layerwise import (
     basis,
     guide,
     head,
     joint,
+    moves,
     preactivations,
     products,
 )
-from riskbook_lib.networks.samplers.layerwise import chains as layerwise
+from riskbook_lib.networks.samplers.layerwise import settings as presets
 from riskbook_lib.networks.samplers.layerwise.guide import Guide, separation
 from riskbook_lib.networks.samplers.layerwise.likelihoods import (
     Annealed,
@@ -68,6 +70,11 @@ def exact_draws(problem, likelihood=Boltzmann(BETA)):  # noqa: B008
     return torch.cat(kept)[:CHAINS]
 
 
+def make(chains, name, likelihood=Boltzmann(BETA)):  # noqa: B008
+    move = {"trunk": moves.TRUNK, "joint": moves.JOINT}.get(name, moves.head_move(name))
+    return chains.make(move, chains.tuning(likelihood))
+
+
 def summaries(problem, position):
     """The risk, and the size of each parameter, for each chain."""
     parts = problem.target.scorer.layout.split(position).values()
@@ -81,13 +88,9 @@ def drift(problem, move, likelihood=Boltzmann(BETA), **options):  # noqa: B008
     start = exact_draws(problem, likelihood)
     chains = chains_at(problem, start, **options)
     for _ in range(4):
-        if move == "trunk":
-            chains.move_trunk(likelihood)
-        elif move == "joint":
-            chains.move_jointly(likelihood)
+        make(chains, move, likelihood)
+        if move == "joint":
             chains.adapt()  # to thousands of chains, so it biases none
-        else:
-            chains.move_head(likelihood, move)
     end = chains.position()
     change = summaries(problem, end) - summaries(problem, start)
     scores = change.mean(1) / (change.std(1) / CHAINS**0.5 + 1e-6)
@@ -126,7 +129,7 @@ def test_a_joint_move_that_forgets_the_work_of_its_kicks_fails(monkeypatch):
 
 
 def test_the_joint_move_is_invariant_with_a_ladder_of_surrogates():
-    score, moved = drift(landscape("wide"), "joint", rungs=2)
+    score, moved = drift(landscape("wide"), "joint", tempering_levels=2)
     assert score < 4
     assert moved.min() > 0.3
 
@@ -152,13 +155,15 @@ def test_moves_are_invariant_with_most_directions_in_the_remainder(move):
 def test_the_directions_follow_the_temperature_and_the_chains_stay_put(monkeypatch):
     problem = landscape("wide")
     chains = chains_at(problem, start := exact_draws(problem)[:5], directions=1)
-    monkeypatch.setattr(chains, "_moves", lambda *_: [{"risk": chains.risks}])
+    monkeypatch.setattr(
+        chains, "_make_moves", lambda *_: [{"risk": chains.risks[None]}]
+    )
     counts = []
     for force in 0.9, 1.9, 1e6, 0.9:
         chains.sweep(Boltzmann((force * EXAMPLES) ** 0.5), record=False)
-        counts.append(chains.state["coordinates"].shape[2])
+        counts.append(chains.state.coordinates.shape[2])
         assert torch.allclose(chains.position(), start, atol=1e-3)
-    assert counts == [1, 2, len(chains.state["patterns"]), 1]
+    assert counts == [1, 2, len(chains.fitted["patterns"]), 1]
 
 
 def test_inertia_keeps_a_step_from_collapsing_after_two_refusals():
@@ -217,7 +222,7 @@ def test_only_a_wide_hidden_layer_is_held_in_the_frequent_moves(units, strong):
     layers = [nn.Linear(*sizes) for sizes in itertools.pairwise([25, *units])]
     model = nn.Sequential(nn.Flatten(), *layers)
     problem = rb.NetworkLandscape(model, *landscape("wide").target.scorer.examples)
-    assert problem.target.plan(Settings(0, 1.0)).options["strong"] == strong
+    assert problem.target.choose(Settings(0, 1.0)).sampler.sweep.strong == strong
 
 
 @torch.no_grad()
@@ -229,11 +234,11 @@ def guided_drift(monkeypatch):
     chains.steps["trunk"].size = 0.6
 
     def separations():
-        features = chains._trunk.features(chains.state["trunk"])
+        features = chains._trunk.features(chains.state.trunk)
         return separation(features, chains._targets.one_hot)
 
     before = separations()
-    chains.move_trunk(Boltzmann(BETA))
+    make(chains, "trunk")
     change = separations() - before
     assert (change != 0).float().mean() > 0.2
     return float(change.mean() / change.std() * count**0.5)
@@ -285,12 +290,12 @@ def test_the_kicks_follow_the_gradient_of_the_surrogate(name, likelihood):
     chains = chains_at(landscape(name), exact_draws(landscape(name))[:5])
     chains.steps["surrogate"].size, top = 0.5, chains._head
     start = (
-        chains._preactivations().at(chains.state["coordinates"]),
-        chains.state["upper"],
+        chains.state.preactivations.at(chains.state.coordinates),
+        chains.state.upper,
     )
 
     def outputs(scores):
-        return chains._outputs(scores, chains._basis.spread)
+        return chains.network.outputs(scores, chains.state.basis.spread)
 
     def energy(values, upper):
         return likelihood.energy(outputs(top.scores(values.clone(), upper)))
@@ -346,7 +351,7 @@ def test_a_model_with_one_logit_gets_these_moves_and_they_are_invariant():
     x, y = landscape("wide").target.scorer.examples
     model = nn.Sequential(nn.Flatten(), nn.Linear(25, 4), nn.ReLU(), nn.Linear(4, 1))
     problem = rb.NetworkLandscape(model, x, y % 2, device="cpu")
-    assert problem.target.plan(Settings(0, 1.0)).sampler == "layerwise"
+    assert problem.target.choose(Settings(0, 1.0)).sampler.name == "layerwise"
     score, moved = drift(problem, "strong")
     assert score < 4
     assert moved[-1] > 0.3
@@ -364,8 +369,8 @@ def test_a_move_that_forgets_the_work_of_its_kicks_fails(move, strong, monkeypat
 
 
 def test_a_trunk_proposal_that_does_not_keep_the_prior_fails(monkeypatch):
-    rotate = layerwise.rotate_towards_prior
-    monkeypatch.setattr(layerwise, "rotate_towards_prior", lambda *a: 1.05 * rotate(*a))
+    rotate = moves.rotate_towards_prior
+    monkeypatch.setattr(moves, "rotate_towards_prior", lambda *a: 1.05 * rotate(*a))
     assert drift(landscape("wide"), "trunk")[0] > 4
 
 
@@ -375,8 +380,9 @@ def test_a_tiny_cnn_has_the_curve_that_brute_force_finds(
     device, counts_as_wide, monkeypatch
 ):
     if counts_as_wide:
-        monkeypatch.setattr(planning, "_WIDE", 3)
-        monkeypatch.setattr(planning, "_LEADING", 3)
+        monkeypatch.setattr(choice, "_WIDE", 3)
+        wide = replace(presets.WIDE_HEAD_FEW_EXAMPLES, leading=3)
+        monkeypatch.setattr(presets, "WIDE_HEAD_FEW_EXAMPLES", wide)
     problem = landscape("wide", device=device)
     risks, held_out = prior_risks(problem)
     # So small a model moves 96 chains almost as fast as one.
@@ -417,8 +423,9 @@ def test_on_the_way_to_zero_risk_stuck_chains_give_way():
     draws = exact_draws(problem)
     risks = problem.target.scorer.risk(draws)
     settings = Settings(0, 0.2)
-    plan = problem.target.plan(settings)
-    population = Population(problem, plan, settings, 0)
+    chosen = problem.target.choose(settings)
+    plan = chosen.plan
+    population = Population(problem.target, chosen, settings, 0)
     chains = population.chains
     chains.restart(torch.cat([draws[risks == 0][:3], draws[risks > 0][:13]]))
     stuck = Stage(1e3, False, None, 0.0, {"risk": chains.risks[None].numpy()})
@@ -432,5 +439,5 @@ def test_the_head_moves_without_running_the_trunk(monkeypatch):
     chains = chains_at(landscape("wide"), exact_draws(landscape("wide"))[:16])
     before = chains.position()
     monkeypatch.delattr(Trunk, "features")
-    chains.move_head(Boltzmann(BETA), "strong")
+    make(chains, "strong")
     assert not torch.equal(chains.position(), before)

@@ -12,7 +12,7 @@ from torch import nn
 import riskbook_lib as rb
 from riskbook_lib.networks import local
 from riskbook_lib.networks.model import scoring
-from riskbook_lib.networks.samplers import kronecker
+from riskbook_lib.networks.samplers import choice, kronecker
 from riskbook_lib.sampling.likelihood import Boltzmann
 from riskbook_lib.sampling.moves import kernels
 from riskbook_lib.sampling.run.plan import Settings
@@ -49,11 +49,9 @@ def drift(likelihood):
     target = rb.NetworkLandscape(
         model, X, Y, loss="cross-entropy", prior=prior, device="cpu"
     )
-    plan = target.target.plan(Settings(0, 1.0, "kronecker", CHAINS))
+    chosen = choice.kronecker(target.target.scorer, Settings(0, 1.0, chains=CHAINS))
     with torch.no_grad():
-        chains = target.target.make_chains(
-            plan, CHAINS, torch.Generator().manual_seed(1)
-        )
+        chains = chosen.chains(target.target, CHAINS, torch.Generator().manual_seed(1))
         for _ in range(2):  # so that the axes have turned twice
             chains.sweep(kronecker.BurnIn(BETA, new_axes=True), record=False)
             before = chains.position()
@@ -200,9 +198,9 @@ def test_each_check(name, word, spoil):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"n_beta": 0}, "n_beta must be positive"),
-        ({"n_beta": math.inf}, "n_beta must be positive"),
-        ({"localization": None}, "localization must be positive"),
+        ({"n_beta": 0}, "n_beta must be a positive"),
+        ({"n_beta": math.inf}, "n_beta must be a positive"),
+        ({"localization": None}, "localization must be a positive"),
         ({"effort": -1}, "effort must be"),
         ({"loss": "zero-one"}, "no gradient"),
         ({"n_beta": 1e9}, r"model.double\(\)"),

@@ -8,7 +8,7 @@ from long_runs import RunsEachTaskTwice, interrupted
 from pinned_runs import OTHER_METHODS, wide
 
 import riskbook_lib as rb
-from riskbook_lib.networks.samplers import choice as planning
+from riskbook_lib.networks.samplers import choice
 from riskbook_lib.sampling.run import checkpoint
 from riskbook_lib.sampling.run.population import Population
 
@@ -23,12 +23,12 @@ METHODS = OTHER_METHODS | {"a wide head's curve": wide_curve}
 
 @pytest.fixture(autouse=True)
 def two_populations(monkeypatch):
-    sized = planning._with_chains
+    sized = choice._for_device
 
     def split(*arguments, **options):
-        return planning.replace(sized(*arguments, **options), populations=2)
+        return choice.replace(sized(*arguments, **options), populations=2)
 
-    monkeypatch.setattr(planning, "_with_chains", split)
+    monkeypatch.setattr(choice, "_for_device", split)
     monkeypatch.setattr(checkpoint, "_WORK_PER_WRITE", 0)
 
 

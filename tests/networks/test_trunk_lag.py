@@ -9,15 +9,20 @@ from torch import nn
 import riskbook_lib as rb
 from riskbook_lib.networks import gibbs
 from riskbook_lib.networks.samplers import training
-from riskbook_lib.networks.samplers.layerwise.chains import LayerwiseChains
+from riskbook_lib.networks.samplers.layerwise import moves
 from riskbook_lib.sampling.estimates import diagnostics
+from riskbook_lib.sampling.moves.chains import Outcome
 from riskbook_lib.sampling.run.stages import Stage
 
 
 @pytest.fixture
 def frozen_trunk(monkeypatch):
-    monkeypatch.setattr(LayerwiseChains, "move_trunk", lambda *_: None)
-    monkeypatch.setattr(LayerwiseChains, "move_jointly", lambda *_: [])
+    def refused(state, tuning, generator):
+        row = tuning.record(tuning.network.now(state))
+        return state, Outcome(torch.zeros(len(state.trunk), dtype=bool), observed=row)
+
+    for name in "TRUNK", "JOINT":
+        monkeypatch.setattr(moves, name, getattr(moves, name)._replace(apply=refused))
 
 
 def test_a_small_trunk_is_trusted_and_right_where_beta_is_n():

@@ -200,15 +200,15 @@ def test_rounding_is_not_another_landscape(begun):
 def test_another_device_and_a_later_version(begun):
     rewrite(begun, settings=header_of(begun)["settings"] | {"device": "cuda"})
     assert_refused(begun, "device was 'cuda' and is now 'cpu'")
-    rewrite(begun, version=3)
-    assert_refused(begun, "format version 3.*Upgrade riskbook")
+    rewrite(begun, version=4)
+    assert_refused(begun, "format version 4.*Upgrade riskbook")
 
 
 def test_missing_parts(begun):
     rewrite(begun, without="population1/state/mean")  # which some states rightly lack
     assert_refused(begun, "damaged.*lacks population1/state/mean")
     rewrite(begun, without="population1/state/widths", arrays=[])
-    assert_refused(begun, "do not suit their sampler, at 'state/widths'")
+    assert_refused(begun, "do not suit their sampler, at 'widths'")
     rewrite(begun, without="population1")
     assert_refused(begun, "damaged.*lacks population 1")
 

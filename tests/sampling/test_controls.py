@@ -69,7 +69,7 @@ DATA = torch.randn(9, DIM, generator=torch.Generator().manual_seed(0)).double()
 
 def has_controls(extra, **prior):
     landscape = rb.Landscape(lambda w: shifted_bowl(w) + extra(w), DIM, **prior)
-    return landscape.target.plan(Settings(0, 0.1)).options["controls"]
+    return landscape.target.choose(Settings(0, 0.1)).sampler.controls
 
 
 @pytest.mark.parametrize(

@@ -93,15 +93,15 @@ def test_version_1_grows_unless_it_has_begun_to_heat(tmp_path):
 @pytest.fixture
 def sweeps(monkeypatch):
     """A clock that counts sweeps."""
-    from riskbook_lib.sampling.moves.kernel_chains import KernelChains
+    from riskbook_lib.sampling.moves.all_weights import AllWeightsChains
 
-    count, sweep = [0], KernelChains.sweep
+    count, sweep = [0], AllWeightsChains.sweep
 
     def counted(*arguments, **options):
         count[0] += 1
         return sweep(*arguments, **options)
 
-    monkeypatch.setattr(KernelChains, "sweep", counted)
+    monkeypatch.setattr(AllWeightsChains, "sweep", counted)
     monkeypatch.setattr(time, "perf_counter", lambda: count[0])
     return count
 

@@ -190,13 +190,13 @@ def test_tuning_and_turning_the_axes_keep_the_target(kernel):
     generator = torch.Generator().manual_seed(0)
     start = exact_draws(generator, torch.float64)
     landscape, best = rb.Landscape(risk, 2), start[0]
-    plan = landscape.target.plan(Settings(0, 1.0, kernel, CHAINS, best.numpy()))
-    chains = landscape.target.make_chains(plan, CHAINS, generator)
+    chosen = landscape.target.choose(Settings(0, 1.0, kernel, CHAINS, best.numpy()))
+    chains = chosen.chains(landscape.target, CHAINS, generator)
     chains.best_known = best
     chains.restart(start)
     for _ in range(3):
         chains.sweep(Boltzmann(BETA), record=False)
         chains.end_stage()
-    assert "axes" in chains.state
+    assert "axes" in chains.fitted
     assert torch.allclose(chains.risks, risk(chains.position()))
     assert drift(start, chains.position()) < 4

@@ -33,7 +33,7 @@ def test_populations_multiply_with_effort(effort):
 @pytest.mark.parametrize("chains", [1, 2, 7, 50, 101, 1000])
 def test_sample_gives_as_many_draws_as_chains(bowl, chains, effort):
     assert rb.sample(bowl, 0, chains=chains, effort=effort).shape == (chains, 3)
-    plan = bowl.target.plan(Settings(0, effort, chains=chains))
+    plan = bowl.target.choose(Settings(0, effort, chains=chains)).plan
     labels = np.concatenate([plan.labels(i) for i in range(plan.populations)])
     assert labels.tolist() == sorted(list(range(plan.groups)) * plan.group_size)
 
@@ -72,7 +72,7 @@ def test_no_two_populations_share_a_seed():
 
 
 def test_sample_draws_from_every_population(bowl):
-    two = in_populations(rb.Landscape)(bowl._function, 3)
+    two = in_populations(rb.Landscape)(bowl.target._function, 3)
     halves = rb.sample(two, 3, effort=0.05).chunk(2)
     assert not torch.equal(*halves)
     for half in halves:
@@ -97,9 +97,9 @@ def test_merging_thins_evenly_and_keeps_held_out_scores(scored, kept):
 
 def test_chains_cannot_change_their_kind_of_device(bowl):
     settings = Settings(0, 0.02)
-    population = Population(bowl, bowl.target.plan(settings), settings, 0)
+    population = Population(bowl.target, bowl.target.choose(settings), settings, 0)
     with pytest.raises(ValueError, match="began on cuda"):
-        population.restore(population.snapshot() | {"device": np.array("cuda")})
+        population.restore({"device": np.array("cuda")})
 
 
 @pytest.mark.parametrize(

@@ -84,8 +84,8 @@ def test_an_inconsistent_forbidden_region_is_refused(changes, tmp_path):
 
 
 def test_a_later_version_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(ValueError, match="format version 3.*Upgrade riskbook"):
-        rb.load(rewritten(tmp_path, header=header_with(version=3)))
+    with pytest.raises(ValueError, match="format version 4.*Upgrade riskbook"):
+        rb.load(rewritten(tmp_path, header=header_with(version=4)))
 
 
 @pytest.mark.parametrize(

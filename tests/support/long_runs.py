@@ -4,6 +4,7 @@ import signal
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ import torch
 from torch import nn
 
 import riskbook_lib as rb
+from riskbook_lib.networks.target import NetworkTarget
+from riskbook_lib.sampling.landscape import FunctionTarget
 from riskbook_lib.sampling.run.progress import Progress
 
 QUICK = {"beta_max": 2, "effort": 0.03}
@@ -26,14 +29,35 @@ class RunsEachTaskTwice(Executor):
         return future
 
 
+class AlteredFunction(FunctionTarget):
+    def candidates(self, settings):
+        return map(self.alter, super().candidates(settings))
+
+
+class AlteredNetwork(NetworkTarget):
+    def candidates(self, settings):
+        return map(self.alter, super().candidates(settings))
+
+
+def altered(kind, alter):
+    """A kind of landscape whose choices of sampler pass through `alter`."""
+
+    def make(*arguments, **options):
+        target = (landscape := kind(*arguments, **options)).target
+        target.__class__ = AlteredFunction if kind is rb.Landscape else AlteredNetwork
+        target.alter = alter
+        return landscape
+
+    return make
+
+
+def with_plan(choice, **changes):
+    return choice._replace(plan=replace(choice.plan, **changes))
+
+
 def in_populations(kind, populations=2):
     """A kind of landscape that has several populations even at a small effort."""
-
-    class InPopulations(kind):
-        def _plan(self, settings):
-            return replace(super().target.plan(settings), populations=populations)
-
-    return InPopulations
+    return altered(kind, partial(with_plan, populations=populations))
 
 
 def valley(populations=2, stiffness=1.0):

@@ -1,11 +1,13 @@
 """Networks so small that plain draws from the prior give exact answers."""
 
 import functools
+from dataclasses import replace
 
 import torch
 from torch import nn
 
 import riskbook_lib as rb
+from riskbook_lib.networks.samplers import choice
 from riskbook_lib.sampling.devices import resolve_device
 from riskbook_lib.sampling.moves.kernels import leapfrog
 from riskbook_lib.sampling.run.plan import Settings
@@ -54,13 +56,23 @@ def forget_the_work(monkeypatch, module):
     monkeypatch.setattr(module, "leapfrog", careless)
 
 
+def retuned(chosen, **changes):
+    """With changes to the settings of a layer-by-layer sampler, or of its sweep."""
+    sampler = chosen.sampler
+    own = {name: changes.pop(name) for name in vars(sampler).keys() & changes.keys()}
+    sweep = replace(sampler.sweep, **changes)
+    return chosen._replace(sampler=replace(sampler, sweep=sweep, **own))
+
+
 @torch.no_grad()
-def chains_at(problem, start, kernel="layerwise", **options):
-    """One chain for each row of `start`, with any changes to the plan's options."""
-    plan = problem.target.plan(Settings(0, 1.0, kernel))
-    plan.options.update(options)
+def chains_at(problem, start, kernel="auto", **changes):
+    """One chain for each row of `start`. By default they move layer by layer."""
+    target, settings = problem.target, Settings(0, 1.0, kernel)
+    chosen = target.choose(settings)
+    if kernel == "auto":
+        chosen = retuned(choice.layerwise(target.scorer, settings), **changes)
     generator = torch.Generator(problem.device).manual_seed(2)
-    chains = problem.target.make_chains(plan, len(start), generator)
+    chains = chosen.chains(target, len(start), generator)
     chains.restart(start)
     return chains
 
@@ -72,4 +84,6 @@ def prior_risks(problem):
     scorer, device = problem.target.scorer, problem.device
     generator = torch.Generator(device).manual_seed(3)
     draws = torch.randn(200_000, problem.dim, generator=generator, device=device)
-    return scorer.risk(draws).cpu().double(), scorer.holdout_risk(draws).cpu().double()
+    return scorer.risk(draws).cpu().double(), problem.target.holdout_risk(
+        draws
+    ).cpu().double()

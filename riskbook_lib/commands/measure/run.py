@@ -71,9 +71,8 @@ def measure(options: argparse.Namespace) -> None:
                 prior=prior,
                 device=options.device,
             )
-            landscape.target.plan(
-                Settings(options.seed, options.effort)
-            )  # checks the memory
+            choice = landscape.target.choose(Settings(options.seed, options.effort))
+            landscape.target.require_memory(choice.sampler, choice.plan)
         landscapes.append(landscape)
 
     settings = {

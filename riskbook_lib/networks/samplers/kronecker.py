@@ -6,8 +6,10 @@ as axes, and the mean squared force D along a pair of them sets the step, as 1/�
 The prior looks the same along any axes, so the chains keep their positions along these.
 """
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +18,8 @@ from riskbook_lib.networks.model.scoring import Scorer
 from riskbook_lib.sampling.devices import normal_like, precise, uniform_like
 from riskbook_lib.sampling.likelihood import Boltzmann, Likelihood
 from riskbook_lib.sampling.moves import kernels
-from riskbook_lib.sampling.moves.chains import Chains, Records
+from riskbook_lib.sampling.moves.chains import Chains, Move, Outcome, Records, Sampler
+from riskbook_lib.sampling.moves.kernels import State
 from riskbook_lib.sampling.moves.step_size import StepSize
 from riskbook_lib.sampling.run.plan import Plan
 
@@ -41,10 +44,62 @@ class BurnIn(Boltzmann):
     steps: int = STEPS
 
 
+@dataclass(frozen=True)
+class Kronecker(Sampler):
+    shapes: tuple[torch.Size, ...]  # of the sampled parameters
+
+    name = "kronecker"
+
+    def chains(
+        self, target: Any, plan: Plan, count: int, generator: torch.Generator
+    ) -> Chains:
+        return KroneckerChains(target.scorer, plan, count, generator)
+
+
+class Tuning(NamedTuple):
+    evaluate: kernels.Evaluate
+    stage: BurnIn
+    size: float
+    curvature: Tensor
+
+
+def _trajectory(
+    state: State, tuning: Tuning, generator: torch.Generator
+) -> tuple[State, Outcome]:
+    stage, beta, path = tuning.stage, tuning.stage.beta, deque([state], maxlen=2)
+    # Sums of squares: of the gradient, its changes, and the position's changes.
+    squares = state.risk.new_zeros(3 * stage.refits, *state.position.shape)
+
+    def gradients(step: int, blocks: list[Tensor]) -> list[Tensor]:
+        if step:
+            path.append(tuning.evaluate(blocks[0]))
+        old, new = path[0], path[-1]
+        assert old.gradient is not None and new.gradient is not None
+        if step and stage.refits:
+            squares[0].addcmul_(new.gradient, new.gradient, value=beta / stage.steps)
+            squares[1].addcmul_(rise := new.gradient - old.gradient, rise)
+            squares[2].addcmul_(run := new.position - old.position, run)
+        return [beta * new.gradient]
+
+    # Trajectories of one length could return some direction to where it began.
+    size = tuning.size * (0.5 + uniform_like(state.risk, generator))
+    angle = size[:, None] * (1 + beta * tuning.curvature).rsqrt()
+    start = [state.position]
+    _, work = kernels.leapfrog(start, [angle], gradients, stage.steps, generator)
+    gain = beta * (path[-1].risk - state.risk)
+    log_ratio = stage.forgiven * gain.abs() - gain - work
+    state, accepted = kernels.decide(state, path[-1], log_ratio, generator)
+    chances = {"kernel": kernels.chance(log_ratio)}
+    return state, Outcome(accepted, chances, {"squares": squares})
+
+
+_TRAJECTORY = Move("kernel", _trajectory, essential=True)
+
+
 class KroneckerChains(Chains):
     """Chains on prior × exp(-βR), which start at the prior's centre."""
 
-    REQUIRED = ("position", "risk", "gradient", "curvature")  # the last is D / β
+    STATE = State
 
     def __init__(
         self, scorer: Scorer, plan: Plan, count: int, generator: torch.Generator
@@ -55,74 +110,48 @@ class KroneckerChains(Chains):
         self._sums: dict[str, Tensor] = {}  # over this stage of burn-in
 
     def position(self) -> Tensor:
-        return self._whitened(self.state["position"])
+        return self._whitened(self.state.position)
 
     def restart(self, position: Tensor) -> None:
         position = position.expand(self.count, -1)
-        if not self.state:  # safe steps: the force at a draw from the prior bounds D
-            gradient = self._evaluate(normal_like(position, self._generator))[
-                "gradient"
-            ]
+        if not self.fitted:  # safe steps: the force at a draw from the prior bounds D
+            gradient = self._evaluate(normal_like(position, self.generator)).gradient
+            assert gradient is not None
             bound = gradient.norm(dim=1).mean().nan_to_num()
-            self.state["curvature"] = bound.repeat(position.shape[1])
-        self.state |= self._evaluate(self._times(position, self._axes))
+            self.fitted["curvature"] = bound.repeat(position.shape[1])  # D / β
+        self.state = self._evaluate(self._times(position, self._axes))
 
     def sweep(self, likelihood: Likelihood, record: bool) -> Records:
-        if not self.state:
+        if self.state is None:
             self.restart(torch.zeros_like(self._scorer.layout.centre))
-        beta, state, generator = likelihood.beta, self.state, self._generator
-        burn_in = likelihood if isinstance(likelihood, BurnIn) else None
-        steps, forgiven = (burn_in.steps, burn_in.forgiven) if burn_in else (STEPS, 0)
-        # Sums of squares: of the gradient, its changes, and the position's changes.
-        new, squares = state, self.risks.new_zeros(3, *state["position"].shape)
-
-        def gradients(step: int, blocks: list[Tensor]) -> list[Tensor]:
-            nonlocal new
-            old, new = new, self._evaluate(blocks[0]) if step else state
-            if step and burn_in:
-                squares[0].addcmul_(
-                    new["gradient"], new["gradient"], value=beta / steps
-                )
-                for total, key in zip(
-                    squares[1:], ("gradient", "position"), strict=True
-                ):
-                    total.addcmul_(change := new[key] - old[key], change)
-            return [beta * new["gradient"]]
-
-        # Trajectories of one length could return some direction to where it began.
-        size = self.steps["kernel"].size * (0.5 + uniform_like(self.risks, generator))
-        angle = size[:, None] * (1 + beta * state["curvature"]).rsqrt()
-        start = [state["position"]]
-        _, work = kernels.leapfrog(start, [angle], gradients, steps, generator)
-        gain = beta * (new["risk"] - self.risks)
-        log_ratio = forgiven * gain.abs() - gain - work
-        accepted = kernels.accept(log_ratio, generator)
-        state |= {key: kernels.choose(accepted, new[key], state[key]) for key in new}
-        self.steps["kernel"].note(kernels.chance(log_ratio))
-        self._accepted.append(accepted)
-        if burn_in:
-            self.steps["kernel"].adapt()
-        if burn_in and burn_in.refits:
-            self._note(squares, accepted)
-            self._new_axes = burn_in.new_axes
-        spread = state["position"].square().mean(1)
+        exact = BurnIn(likelihood.beta, forgiven=0.0, refits=False)
+        stage = likelihood if isinstance(likelihood, BurnIn) else exact
+        step, curvature = self.steps["kernel"], self.fitted["curvature"]
+        tuning = Tuning(self._evaluate, stage, step.size, curvature)
+        outcome = self.make(_TRAJECTORY, tuning)
+        if stage is not exact:
+            step.adapt()
+        if stage.refits:
+            self._note(outcome.observed["squares"], outcome.accepted)
+            self._new_axes = stage.new_axes
+        spread = self.state.position.square().mean(1)
         return {"risk": self.risks[None], "spread": spread[None]}
 
     def adapt(self) -> None:
         super().adapt()
-        sums, self._sums, state = self._sums, {}, self.state
+        sums, self._sums, fitted = self._sums, {}, self.fitted
         if not sums:
             return
-        count, old = sums.pop("count"), state["curvature"]
+        count, old = sums.pop("count"), fitted["curvature"]
         force, rise, run = sums.pop("squares")
         # On a slope F² is too large, but the change in F for each step is not.
-        fitted = torch.fmin(force / count, (rise / run).sqrt())
-        state["curvature"] = fitted.maximum(old / _MOST_FALL).where(count > 0, old)
-        state |= {key: total + state.get(key, 0) for key, total in sums.items()}
+        new = torch.fmin(force / count, (rise / run).sqrt())
+        fitted["curvature"] = new.maximum(old / _MOST_FALL).where(count > 0, old)
+        fitted |= {key: total + fitted.get(key, 0) for key, total in sums.items()}
         if self._new_axes:
             self._fit_axes()
 
-    def _evaluate(self, position: Tensor) -> dict[str, Tensor]:
+    def _evaluate(self, position: Tensor) -> State:
         scorer, whitened = self._scorer, self._whitened(position)
         risk, gradient = scorer.loss_and_gradient(
             whitened, scorer.examples, scorer.loss
@@ -132,8 +161,7 @@ class KroneckerChains(Chains):
                 'This loss has no gradient. Use "cross-entropy", "squared-error" or '
                 "another smooth function of the outputs."
             )
-        gradient = self._times(gradient, self._axes)
-        return {"position": position, "risk": risk, "gradient": gradient}
+        return State(position, risk, self._times(gradient, self._axes))
 
     def _sides(self, flat: Tensor) -> Iterator[tuple[str, Tensor]]:
         """Views of each parameter as a matrix and as its transpose, with their keys."""
@@ -151,7 +179,7 @@ class KroneckerChains(Chains):
 
     @property
     def _axes(self) -> dict[str, Tensor]:
-        return {k[5:]: axes for k, axes in self.state.items() if k.startswith("axes/")}
+        return {k[5:]: axes for k, axes in self.fitted.items() if k.startswith("axes/")}
 
     def _whitened(self, position: Tensor) -> Tensor:
         return self._times(position, {key: axes.T for key, axes in self._axes.items()})
@@ -160,19 +188,20 @@ class KroneckerChains(Chains):
         # A rejected trajectory may have diverged, so its forces do not count.
         terms = {"squares": squares.where(accepted[:, None], 0).sum(1)}
         terms["count"] = accepted.sum()
-        for key, view in self._sides(self.state["gradient"]):
+        for key, view in self._sides(self.state.gradient):
             rows = view.flatten(0, 1)
             terms[f"factor/{key}"] = rows.T @ rows
         self._sums = {key: term + self._sums.get(key, 0) for key, term in terms.items()}
 
     def _fit_axes(self) -> None:
-        state, old, turns = self.state, self._axes, {}
-        for key, _ in self._sides(state["position"]):
-            factor = state[f"factor/{key}"]
+        fitted, old, turns = self.fitted, self._axes, {}
+        for key, _ in self._sides(self.state.position):
+            factor = fitted[f"factor/{key}"]
             values, turn = (a.to(factor) for a in torch.linalg.eigh(precise(factor)))
-            turns[key], state[f"axes/{key}"] = turn, old[key] @ turn if old else turn
-            state[f"factor/{key}"] = _MEMORY * values.diag()
-        for name in ("position", "gradient"):
-            state[name] = self._times(state[name], turns)
+            turns[key], fitted[f"axes/{key}"] = turn, old[key] @ turn if old else turn
+            fitted[f"factor/{key}"] = _MEMORY * values.diag()
+        self._map_state(
+            lambda rows: self._times(rows, turns) if rows.ndim > 1 else rows
+        )
         shares = {key: turn.square() for key, turn in turns.items()}
-        state["curvature"] = self._times(state["curvature"][None], shares)[0]
+        fitted["curvature"] = self._times(fitted["curvature"][None], shares)[0]

@@ -1,7 +1,9 @@
 """Delayed acceptance: walk on one minibatch, then test the walk on all the examples."""
 
 import math
+from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,13 +12,10 @@ from riskbook_lib.networks.model.scoring import Examples, Scorer
 from riskbook_lib.sampling.devices import normal_like
 from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves import kernels
-from riskbook_lib.sampling.moves.chains import Chains, Records
+from riskbook_lib.sampling.moves.chains import Chains, Move, Outcome, Records, Sampler
 from riskbook_lib.sampling.moves.kernels import State
 from riskbook_lib.sampling.moves.step_size import StepSize
 from riskbook_lib.sampling.run.plan import Plan
-
-_STEPS = 8  # on the batch, for each pass over all the examples
-_WALKS = 2  # between two records
 
 
 def _final_log_ratio(beta: float, first_gap: Tensor, last_gap: Tensor) -> Tensor:
@@ -28,16 +27,77 @@ def _final_log_ratio(beta: float, first_gap: Tensor, last_gap: Tensor) -> Tensor
     return beta * (first_gap - last_gap)
 
 
-class MinibatchChains(Chains):
+@dataclass(frozen=True)
+class Minibatch(Sampler):
     """Takes pCN steps on all the weights, on a fresh batch for each walk."""
 
-    REQUIRED = ("position", "risk")
+    steps: int = 8  # on the batch, for each pass over all the examples
+    walks: int = 2  # in a sweep
+
+    name = "minibatch"
+
+    def chains(
+        self, target: Any, plan: Plan, count: int, generator: torch.Generator
+    ) -> Chains:
+        return MinibatchChains(self, target.scorer, plan, count, generator)
+
+
+class Tuning(NamedTuple):
+    scorer: Scorer
+    beta: float
+    batch_size: int
+    angle: float
+    steps: int
+
+
+def _walk(
+    state: State, tuning: Tuning, generator: torch.Generator
+) -> tuple[State, Outcome]:
+    scorer, beta, y = tuning.scorer, tuning.beta, tuning.scorer.examples.y
+    # Every batch gives an exact move, so the chains may share one.
+    order = torch.randperm(len(y), generator=generator, device=y.device)
+    on_batch = partial(_score, scorer, scorer.examples.rows(order[: tuning.batch_size]))
+
+    angle, stepped = state.risk.new_full((), tuning.angle), []
+    first = last = on_batch(state.position)
+    for _ in range(tuning.steps):
+        last, accepted = kernels.pcn(last, on_batch, beta, angle, generator)
+        stepped.append(accepted)
+
+    new = _score(scorer, scorer.examples, last.position)
+    log_ratio = _final_log_ratio(beta, state.risk - first.risk, new.risk - last.risk)
+    state, passed = kernels.decide(state, new, log_ratio, generator)
+    steps = torch.stack(stepped)
+    chances = {"kernel": steps.flatten(), "odds": passed}
+    return state, Outcome((steps & passed).flatten(), chances)
+
+
+def _score(scorer: Scorer, examples: Examples, position: Tensor) -> State:
+    risks = scorer.mean_loss(position, examples, scorer.loss)
+    if not risks.isfinite().all():
+        raise ValueError(
+            "The loss is NaN or infinite for weights that the prior allows. "
+            "Clamp the loss, or narrow the prior."
+        )
+    return State(position, risks)
+
+
+_WALK = Move("walk", _walk, essential=True)
+
+
+class MinibatchChains(Chains):
+    STATE = State
 
     def __init__(
-        self, scorer: Scorer, plan: Plan, count: int, generator: torch.Generator
+        self,
+        sampler: Minibatch,
+        scorer: Scorer,
+        plan: Plan,
+        count: int,
+        generator: torch.Generator,
     ) -> None:
         super().__init__(plan, count, generator)
-        self._scorer = scorer
+        self._sampler, self._scorer = sampler, scorer
         self.steps["kernel"] = StepSize(math.pi / 4, math.pi / 2, target=0.3)
         # Examples left out for each one in the batch. The final test fails about as
         # often as the gap's standard deviation, which grows as the root of these odds.
@@ -50,56 +110,19 @@ class MinibatchChains(Chains):
         return math.ceil(len(self._scorer.examples.y) / (1 + self.steps["odds"].size))
 
     def position(self) -> Tensor:
-        return self.state["position"]
-
-    def select(self, parents: Tensor) -> None:
-        self.state = {name: each[parents] for name, each in self.state.items()}
+        position: Tensor = self.state.position
+        return position
 
     def restart(self, position: Tensor) -> None:
         position = position.expand(self.count, -1).clone()
-        risks = self._score(position, self._scorer.examples).risk
-        self.state = {"position": position, "risk": risks}
+        self.state = _score(self._scorer, self._scorer.examples, position)
 
     def sweep(self, likelihood: Likelihood, record: bool) -> Records:
         if likelihood.beta == 0:
             shaped = self._scorer.layout.centre.expand(self.count, -1)
-            self.restart(normal_like(shaped, self._generator))
+            self.restart(normal_like(shaped, self.generator))
         else:
-            for _ in range(_WALKS):
-                self._walk(likelihood.beta)
+            walk = self.batch_size, self.steps["kernel"].size, self._sampler.steps
+            for _ in range(self._sampler.walks):
+                self.make(_WALK, Tuning(self._scorer, likelihood.beta, *walk))
         return {"risk": self.risks[None]}
-
-    def _walk(self, beta: float) -> None:
-        generator, examples = self._generator, self._scorer.examples
-        # Every batch gives an exact move, so the chains may share one.
-        y = examples.y
-        order = torch.randperm(len(y), generator=generator, device=y.device)
-        chosen = order[: self.batch_size]
-        on_batch = partial(self._score, examples=examples.rows(chosen))
-
-        angle = self.risks.new_full((), self.steps["kernel"].size)
-        first = last = on_batch(self.position())
-        stepped = torch.zeros_like(self.risks)
-        for _ in range(_STEPS):
-            last, accepted = kernels.pcn(last, on_batch, beta, angle, generator)
-            self.steps["kernel"].note(accepted)
-            stepped += accepted
-
-        risks = self._score(last.position, examples).risk
-        log_ratio = _final_log_ratio(beta, self.risks - first.risk, risks - last.risk)
-        passed = kernels.accept(log_ratio, generator)
-        self.steps["odds"].note(passed)
-        self._accepted.append(passed * stepped / _STEPS)
-        proposal = {"position": last.position, "risk": risks}
-        self.state = {
-            k: kernels.choose(passed, proposal[k], v) for k, v in self.state.items()
-        }
-
-    def _score(self, position: Tensor, examples: Examples) -> State:
-        risks = self._scorer.mean_loss(position, examples, self._scorer.loss)
-        if not risks.isfinite().all():
-            raise ValueError(
-                "The loss is NaN or infinite for weights that the prior allows. "
-                "Clamp the loss, or narrow the prior."
-            )
-        return State(position, risks)

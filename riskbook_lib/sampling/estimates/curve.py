@@ -20,7 +20,12 @@ from riskbook_lib.sampling.estimates.bounds import (
 )
 from riskbook_lib.sampling.estimates.diagnostics import diagnose, measure, vet_controls
 from riskbook_lib.sampling.estimates.entropy import Entropy, bin_edges, grid_step
-from riskbook_lib.sampling.estimates.estimate import Estimate, Point, each, unknown
+from riskbook_lib.sampling.estimates.estimate import (
+    Estimate,
+    Point,
+    elementwise,
+    unknown,
+)
 from riskbook_lib.sampling.estimates.mbar import Density, Fit, tilt
 from riskbook_lib.sampling.run.stages import Stage
 
@@ -85,7 +90,7 @@ class Curve:
                 return 0.0, 0.0, None
             return self._of_whole_prior(self._at(b, read))
 
-        return each("beta", beta, one)
+        return elementwise("beta", beta, one)
 
     def boltzmann_risk(self, beta: ArrayLike) -> Estimate:
         """The mean risk under prior × exp(-βR)."""
@@ -135,7 +140,7 @@ class Curve:
                 )
             return value, error, reason
 
-        return each("beta", beta, one)
+        return elementwise("beta", beta, one)
 
     def annealed_risk(self, m: ArrayLike) -> Estimate:
         """The mean risk under prior × (1 - R)^m. Needs beta_max near m / (1 - R)."""
@@ -154,7 +159,7 @@ class Curve:
                 )
             return risk, error, self._fault_at(beta) or reason
 
-        return each("m", m, self._soundest(one))
+        return elementwise("m", m, self._soundest(one))
 
     def risk_bound(
         self, beta: ArrayLike, delta: float = 0.05, *, examples: int | None = None
@@ -190,7 +195,7 @@ class Curve:
                 reason = reason or LOCAL_PRIOR
             return value, error, reason
 
-        return each("beta", beta, one)
+        return elementwise("beta", beta, one)
 
     def log_mass(self, r: ArrayLike) -> Estimate:
         """log P(R ≤ r) under the prior."""
@@ -285,12 +290,12 @@ class Curve:
                 "counted. Ask about a lower risk."
             )
 
-        return each("r", r, one, signed=True)
+        return elementwise("r", r, one, signed=True)
 
     def _thermal(
         self, beta: ArrayLike, read: Callable[[Density, Fit, float], np.ndarray]
     ) -> Estimate:
-        return each("beta", beta, lambda b: self._at(b, read))
+        return elementwise("beta", beta, lambda b: self._at(b, read))
 
     def _at(self, b: float, read: Callable[[Density, Fit, float], np.ndarray]) -> Point:
         if b > self.betas[-1] * (1 + 1e-12):

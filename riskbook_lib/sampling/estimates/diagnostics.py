@@ -1,7 +1,6 @@
 """Error bars, checks that can see a bias, and the β at which the first one fails."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,9 +8,11 @@ from functools import partial
 import numpy as np
 from scipy.special import fdtri
 
+from riskbook_lib._warnings import warn
+from riskbook_lib.sampling.estimates.comparison import Comparison, student
 from riskbook_lib.sampling.estimates.controls import drift
 from riskbook_lib.sampling.estimates.estimate import Point
-from riskbook_lib.sampling.estimates.mbar import Density, Fit, student, tilt
+from riskbook_lib.sampling.estimates.mbar import Density, Fit, tilt
 from riskbook_lib.sampling.run.stages import Stage
 
 LEAST_ACCEPTANCE = 0.01
@@ -36,23 +37,17 @@ class Diagnostics:
 
 def measure(density: Density, read: Callable[[Fit], np.ndarray]) -> Point:
     """An estimate with its standard error, and any objection from the reverse run."""
-    value, error, gap, gap_error = density.compare(read)
-    if not np.isfinite([error, gap, gap_error]).all():
-        return value, error, "Too few chains came here. Raise effort or beta_max."
+    runs = density.compare(read)
+    if not np.isfinite([runs.error, runs.gap, runs.gap_error]).all():
+        return (
+            runs.value,
+            runs.error,
+            "Too few chains came here. Raise effort or beta_max.",
+        )
     reason = None
-    if abs(gap) > student(3.5, density.groups) * gap_error + 1e-12 * abs(value):
+    if runs.differ(3.5, harmless=1e-12 * abs(runs.value)):
         reason = "Cooling and heating give different values. Raise effort."
-    return value, standard_error(error, gap, gap_error, density.groups), reason
-
-
-def standard_error(error: float, gap: float, gap_error: float, groups: int) -> float:
-    """From the scatter of independent groups, and the gap between two directions."""
-    # Half the gap has the same variance, which shows when groups agree by luck.
-    variance = max(error**2, (error**2 + gap_error**2 / 4) / 2)
-    # A gap beyond its noise is bias, and the truth may lie at either end of it.
-    bias_squared = max(gap**2 - gap_error**2, 0) / 4
-    widening = student(2, groups) / 2
-    return math.sqrt(variance * widening**2 + bias_squared)
+    return runs.value, runs.stderr, reason
 
 
 def _between_share(stages: list[Stage], name: str = "risk") -> float:
@@ -108,13 +103,11 @@ def mode_fault(stages: list[Stage]) -> str | None:
 def trunks_differ(forward: np.ndarray, reverse: np.ndarray) -> bool:
     """Whether a statistic (records, chains) differs between the runs, and by much."""
     means = forward.mean(0), reverse.mean(0)
-    gap, chains = abs(means[1].mean() - means[0].mean()), len(means[0])
+    gap, chains = means[0].mean() - means[1].mean(), len(means[0])
     error = math.sqrt(sum(each.var(ddof=1) for each in means) / chains)
-    # The chains' scatter is measured twice, once in each run.
-    significant = gap > student(4, 2 * chains - 1) * error
-    return bool(
-        significant and gap > MOST_TRUNK_GAP * (forward.std() + reverse.std()) / 2
-    )
+    # The runs share no chains, so their scatter is measured twice.
+    runs = Comparison(math.nan, math.nan, gap, error, 2 * chains - 1)
+    return runs.differ(4, harmless=MOST_TRUNK_GAP * (forward.std() + reverse.std()) / 2)
 
 
 def _trunk_fault(stages: list[Stage], bracketed: bool) -> str | None:
@@ -142,11 +135,10 @@ def vet_controls(stages: list[Stage], promised: bool) -> list[Stage]:
     if not any(s.forbidden for s in stages) and max(map(drift, parts)) < bar:
         return stages
     if promised:
-        warnings.warn(
+        warn(
             "The gradients do not fit the samples, so smooth=True is ignored. Leave it "
             "out if the risk has jumps or a wrong gradient; otherwise raise effort.",
             RuntimeWarning,
-            stacklevel=2,
         )
     return [
         replace(
@@ -166,9 +158,9 @@ def diagnose(stages: list[Stage], density: Density) -> Diagnostics:
         here = [stage for stage in stages if stage.beta == beta]
         shares = tilt(log_mass, -beta * density.excess)
         width = np.sqrt(shares @ (density.excess - shares @ density.excess) ** 2)
-        _, _, gap, error = density.compare(partial(density.mean_excess, beta=beta))
+        runs = density.compare(partial(density.mean_excess, beta=beta))
         # Beneath this, the chains sit on one level and the ratio is of two zeros.
-        relative_gap = gap / width if beta * width > 0.01 else 0.0
+        relative_gap = runs.gap / width if beta * width > 0.01 else 0.0
         overlap = 1.0 if previous is None else np.minimum(shares, previous).sum()
         previous = shares
         fault = mixing_fault(here) or mode_fault(here)
@@ -180,13 +172,12 @@ def diagnose(stages: list[Stage], density: Density) -> Diagnostics:
                 "transition, and too few samples span the jump. Stay below this β."
             )
         # Many temperatures are tested, so the bar is high; tiny gaps are harmless.
-        significant = (
-            abs(gap) > student(4, density.groups) * error and abs(relative_gap) > 0.1
-        )
-        if significant or abs(relative_gap) > MOST_GAP:
+        if (relative_gap and runs.differ(4, 0.1 * width)) or abs(
+            relative_gap
+        ) > MOST_GAP:
             fault = (
                 f"Cooling and heating disagree at β = {beta:.4g}: their mean risks "
-                f"differ by {abs(gap):.2g}. Raise effort, or stay below this β."
+                f"differ by {abs(runs.gap):.2g}. Raise effort, or stay below this β."
             )
         acceptance = min(stage.acceptance for stage in here)
         rows.append((relative_gap, _between_share(here), overlap, acceptance))

@@ -30,7 +30,7 @@ def unknown(reason: str) -> Point:
     return math.nan, math.nan, reason
 
 
-def each(
+def elementwise(
     name: str, values: ArrayLike, one: Callable[[float], Point], signed: bool = False
 ) -> Estimate:
     """Answer a question of any shape, a number at a time."""

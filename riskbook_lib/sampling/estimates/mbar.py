@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
-from scipy.special import logsumexp, ndtr, stdtrit
+from scipy.special import logsumexp
 
+from riskbook_lib.sampling.estimates.comparison import Comparison
 from riskbook_lib.sampling.estimates.controls import balancing_weights
 from riskbook_lib.sampling.run.stages import Stage
 
@@ -203,18 +204,12 @@ class Density:
         shares = tilt(np.log(counts), -np.array(log_mixture))
         return np.asarray((shares * sums / np.maximum(counts, 1)).sum(1))
 
-    def compare(
-        self, read: Callable[[Fit], np.ndarray]
-    ) -> tuple[float, float, float, float]:
-        """An estimate, its error, cooling minus heating, and that gap's error."""
+    def compare(self, read: Callable[[Fit], np.ndarray]) -> Comparison:
+        """An estimate from both runs, and cooling's less heating's."""
         with np.errstate(divide="ignore", invalid="ignore"):
             values, gaps = read(self.both), read(self.cooling) - read(self.heating)
-            return values[0], _jackknife(values), gaps[0], _jackknife(gaps)
-
-
-def student(multiple: float, groups: int) -> float:
-    """What so many standard errors become with this few groups."""
-    return float(stdtrit(groups - 1, ndtr(multiple)))
+            error, gap_error = _jackknife(values), _jackknife(gaps)
+        return Comparison(values[0], error, gaps[0], gap_error, self.groups)
 
 
 def _jackknife(replicates: np.ndarray) -> float:

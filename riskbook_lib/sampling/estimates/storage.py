@@ -12,13 +12,14 @@ from riskbook_lib.sampling.run.stages import Stage
 
 _FORMAT = Format(
     "riskbook-curve",
-    version=2,
+    version=3,
     noun="saved curve",
     remedy="Restore it, or run risk_entropy again.",
     most_gigabytes=2,
     compressed=True,
 )
 _RECORDS, _OBSERVED = ("risk", "holdout", "control"), "observed/"
+_ACCEPTED = "accepted/"
 _MISFIT = "its arrays do not fit together"
 
 
@@ -51,6 +52,8 @@ def pack(stages: list[Stage]) -> dict[str, Any]:
     if any(stage.forbidden for stage in stages):
         arrays["forbidden"] = [stage.forbidden for stage in stages]
         arrays["penalty"] = [stage.penalty for stage in stages]
+    for move in sorted({move for stage in stages for move in stage.by_move}):
+        arrays[_ACCEPTED + move] = [stage.by_move.get(move, np.nan) for stage in stages]
     for name in stages[0].records:
         key = name if name in _RECORDS else f"{_OBSERVED}{name}"
         arrays[key] = np.concatenate([stage.records[name] for stage in stages])
@@ -87,11 +90,25 @@ def unpack(arrays: Mapping[str, np.ndarray], curve: bool = True) -> list[Stage]:
     by_stage = [
         dict(zip(records, own, strict=True)) for own in zip(*parts, strict=True)
     ]
-    acceptance = arrays["acceptance"].astype(float).tolist()
-    columns = beta.astype(float).tolist(), heating.tolist(), group, acceptance, by_stage
-    bracketed = arrays.get("bracketed", np.ones_like(heating)).astype(bool).tolist()
-    rows = zip(*columns, bracketed, forbidden.tolist(), penalty.tolist(), strict=True)
-    return [Stage(*row) for row in rows]
+    acceptance, moves = arrays["acceptance"], under(arrays, _ACCEPTED)
+    bracketed = arrays.get("bracketed", np.ones_like(heating))
+    columns = heating, lengths, group, acceptance, bracketed, forbidden, penalty
+    if any(len(column) != len(beta) for column in (*columns, *moves.values())):
+        raise ValueError(_MISFIT)
+    return [
+        Stage(
+            beta=float(beta[i]),
+            heating=bool(heating[i]),
+            groups=group[i],
+            acceptance=float(acceptance[i]),
+            records=by_stage[i],
+            bracketed=bool(bracketed[i]),
+            forbidden=int(forbidden[i]),
+            penalty=float(penalty[i]),
+            by_move={m: float(a[i]) for m, a in moves.items() if not np.isnan(a[i])},
+        )
+        for i in range(len(beta))
+    ]
 
 
 def under(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:

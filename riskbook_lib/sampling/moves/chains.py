@@ -1,8 +1,9 @@
-"""What every kind of chains has in common, including how it is saved."""
+"""The parts of a sampler: its settings, its moves, and the chains that make them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import ClassVar
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -15,26 +16,73 @@ from riskbook_lib.sampling.run.plan import Plan
 Records = dict[str, Tensor]  # each (records, chains, ...); "risk" is always there
 
 
-class Chains(ABC):
-    """A batch of chains with their moves. A sweep at β = 0 or a restart places them.
+class Outcome(NamedTuple):
+    """What happened in a move."""
 
-    Between stages, all that they know is in `state`, `steps` and `tallies`. The keys of
-    these are part of the checkpoint's format, which book/manual/file-formats.md states.
+    accepted: Tensor  # whether each chain moved, for each of its tries
+    chances: Mapping[str, Tensor] = {}  # of acceptance, by the step size that they tune
+    observed: Mapping[str, Tensor] = {}  # whatever else the chains record or fit
+
+
+class Move(NamedTuple):
+    """`apply` maps (state, tuning, generator) to the next state and an Outcome."""
+
+    name: str
+    apply: Callable[[Any, Any, torch.Generator], tuple[Any, Outcome]]
+    step: StepSize | None = None  # its own, as a run begins
+    essential: bool = False  # chains are frozen if such moves are seldom accepted
+
+
+class Sampler(ABC):
+    """A way to move chains. Each kind is a frozen dataclass of its settings.
+
+    A checkpoint keeps only the name, so retuning a sampler changes no saved format.
     """
 
-    REQUIRED: ClassVar[tuple[str, ...]]  # keys of `state`
+    name: str
+
+    @abstractmethod
+    def chains(
+        self, target: Any, plan: Plan, count: int, generator: torch.Generator
+    ) -> "Chains": ...
+
+    def memory(self, chains: int, dim: int, examples: int) -> float:
+        """The numbers that its chains hold, beside those of a pass through a model."""
+        return 12 * chains * dim  # a move makes about so many copies of the weights
+
+
+class Choice(NamedTuple):
+    sampler: Sampler
+    plan: Plan
+    reason: str
+    slow: bool = False  # worth a warning, as a change to the model would help
+
+    def chains(self, target: Any, count: int, generator: torch.Generator) -> "Chains":
+        return self.sampler.chains(target, self.plan, count, generator)
+
+
+class Chains(ABC):
+    """A batch of chains. A sweep at β = 0 or a restart places them.
+
+    Between stages, all that they know is in `state`, `fitted`, `steps` and `tallies`.
+    """
+
+    STATE: ClassVar[Any]  # a NamedTuple
 
     def __init__(self, plan: Plan, count: int, generator: torch.Generator) -> None:
-        self.plan, self.count, self._generator = plan, count, generator
-        self.state: dict[str, Tensor] = {}  # on the device
+        self.plan, self.count, self.generator = plan, count, generator
+        self.state: Any = None  # where the chains are; only moves change it
+        self.fitted: dict[str, Tensor] = {}  # what they have learnt of the landscape
         self.steps: dict[str, StepSize] = {}
-        self.tallies: dict[str, np.ndarray] = {}  # on the host
+        self.tallies: dict[str, np.ndarray] = {}  # like `fitted`, but on the host
         self.best_known: Tensor | None = None
-        self._accepted: list[Tensor] = []
+        self._accepted: dict[str, list[Tensor]] = defaultdict(list)
+        self._essential: list[Tensor] = []
 
     @property
     def risks(self) -> Tensor:
-        return self.state["risk"]
+        risks: Tensor = self.state.risk
+        return risks
 
     @abstractmethod
     def position(self) -> Tensor:
@@ -46,44 +94,76 @@ class Chains(ABC):
 
     @abstractmethod
     def sweep(self, likelihood: Likelihood, record: bool) -> Records:
-        """Move every chain, leaving prior × likelihood invariant.
+        """Make a list of moves, each of which leaves prior × likelihood invariant.
 
         A sweep that is not recorded may also adapt its steps.
         """
 
+    def make(self, move: Move, tuning: Any) -> Outcome:
+        """Make one move, and note how it went."""
+        self.state, outcome = move.apply(self.state, tuning, self.generator)
+        self._accepted[move.name].append(outcome.accepted)
+        if move.essential:
+            self._essential.append(outcome.accepted)
+        for name, chances in outcome.chances.items():
+            self.steps[name].note(chances)
+        return outcome
+
     def select(self, parents: Tensor) -> None:
         """Replace chain i by a copy of chain `parents[i]`."""
-        self.restart(self.position()[parents])
+        self._map_state(lambda values: values[parents])
 
     def adapt(self) -> None:
         for step in self.steps.values():
             step.adapt()
 
-    def end_stage(self) -> float:
-        """Adapt to the sweeps since the last call, and return their acceptance rate."""
+    def end_stage(self) -> tuple[float, dict[str, float]]:
+        """Adapt to the sweeps since the last call, and say how many moves succeeded.
+
+        Returns the share accepted of the essential moves, and that of each move.
+        """
         self.adapt()
         # Rounding can depend on the layout in memory, which a checkpoint does not keep.
-        self.state = {name: each.contiguous() for name, each in self.state.items()}
-        accepted, self._accepted = self._accepted, []
-        return float(torch.cat(accepted).float().mean()) if accepted else 1.0
+        self._map_state(Tensor.contiguous)
+        self.fitted = {name: each.contiguous() for name, each in self.fitted.items()}
+        essential = _share(self._essential) if self._essential else 1.0
+        by_move = {name: _share(tries) for name, tries in self._accepted.items()}
+        self._accepted, self._essential = defaultdict(list), []
+        return essential, by_move
 
     def save(self) -> dict[str, np.ndarray]:
         """Valid from `end_stage` to the next sweep, which may change the arrays."""
+        tensors = self._state_tensors() | self.fitted
         return (
-            {f"state/{name}": each.cpu().numpy() for name, each in self.state.items()}
+            {f"state/{name}": each.cpu().numpy() for name, each in tensors.items()}
             | {f"step/{name}": np.array(s.size) for name, s in self.steps.items()}
             | {f"tally/{name}": each for name, each in self.tallies.items()}
         )
 
     def load(self, saved: Mapping[str, np.ndarray]) -> None:
-        """Make new chains carry on, bit for bit, as those that were saved would."""
+        """Make new chains carry on, bit for bit, as those that were saved would.
+
+        The step of a move that was added since starts afresh.
+        """
         for key, values in saved.items():
             part, _, name = key.partition("/")
             if part == "state":
-                self.state[name] = torch.tensor(values, device=self._generator.device)
-            elif part == "step":
+                self.fitted[name] = torch.tensor(values, device=self.generator.device)
+            elif part == "step" and name in self.steps:
                 self.steps[name].size = float(values)
             elif part == "tally":
                 self.tallies[name] = np.array(values)
-        if missing := set(self.REQUIRED) - set(self.state):
-            raise KeyError(f"state/{min(missing)}")
+        absent = self.STATE._field_defaults.keys() - self.fitted.keys()
+        names = [name for name in self.STATE._fields if name not in absent]
+        self.state = self.STATE(**{name: self.fitted.pop(name) for name in names})
+
+    def _state_tensors(self) -> dict[str, Tensor]:
+        return {k: v for k, v in self.state._asdict().items() if isinstance(v, Tensor)}
+
+    def _map_state(self, function: Callable[[Tensor], Tensor]) -> None:
+        changed = {name: function(v) for name, v in self._state_tensors().items()}
+        self.state = self.state._replace(**changed)
+
+
+def _share(accepted: list[Tensor]) -> float:
+    return float(torch.cat(accepted).float().mean())

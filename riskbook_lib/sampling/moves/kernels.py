@@ -51,9 +51,10 @@ def _gaussian_cost(old: Tensor, new: Tensor) -> Tensor:
     return (new - old).mul_(new + old).flatten(1).sum(1) / 2
 
 
-def _decide(
+def decide(
     old: State, new: State, log_ratio: Tensor, generator: torch.Generator
 ) -> tuple[State, Tensor]:
+    """The Metropolis test, and the state that it leaves."""
     accepted = accept(log_ratio, generator)
     gradient = None
     if old.gradient is not None and new.gradient is not None:
@@ -91,7 +92,7 @@ def pcn(
 ) -> tuple[State, Tensor]:
     """Preconditioned Crank-Nicolson: the proposal alone keeps the prior."""
     new = evaluate(rotate_towards_prior(state.position, step, generator))
-    return _decide(state, new, beta * (state.risk - new.risk), generator)
+    return decide(state, new, beta * (state.risk - new.risk), generator)
 
 
 def subset_pcn(
@@ -112,7 +113,7 @@ def subset_pcn(
     old = state.position if axes is None else state.position @ axes.T
     change = rotate_towards_prior(old, step, generator).sub_(old).mul_(chosen)
     new = evaluate(state.position + (change if axes is None else change @ axes))
-    return _decide(state, new, beta * (state.risk - new.risk), generator)
+    return decide(state, new, beta * (state.risk - new.risk), generator)
 
 
 def leapfrog(
@@ -180,7 +181,7 @@ def split_hmc(
         work += _gaussian_cost(state.position, new.position) - _gaussian_cost(
             start, end
         )
-    return _decide(state, new, beta * (state.risk - new.risk) - work, generator)
+    return decide(state, new, beta * (state.risk - new.risk) - work, generator)
 
 
 def hop(
@@ -193,7 +194,7 @@ def hop(
     """Try position + `jump`, which must be as likely as its opposite."""
     new = evaluate(state.position + jump)
     cost = _gaussian_cost(state.position, new.position)
-    return _decide(state, new, beta * (state.risk - new.risk) - cost, generator)
+    return decide(state, new, beta * (state.risk - new.risk) - cost, generator)
 
 
 def switch_mode(
@@ -214,7 +215,7 @@ def switch_mode(
     cost = _gaussian_cost(state.position, new.position) + gains[own] - gains[aim]
     # From a point that belongs to a third mode, the inverse map is never tried.
     cost = cost.where(modes.locate(new.position)[0] == aim, math.inf)
-    return _decide(state, new, beta * (state.risk - new.risk) - cost, generator)
+    return decide(state, new, beta * (state.risk - new.risk) - cost, generator)
 
 
 def dilate(
@@ -238,4 +239,4 @@ def dilate(
     stretch = stretch.where(inside, 0)
     new = evaluate(torch.addcmul(centre, offset, stretch.exp()[:, None]))
     cost = _gaussian_cost(state.position, new.position) - dim * stretch
-    return _decide(state, new, beta * (state.risk - new.risk) - cost, generator)
+    return decide(state, new, beta * (state.risk - new.risk) - cost, generator)

@@ -1,11 +1,13 @@
 """The one adapter of step sizes."""
 
 import math
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 
+@dataclass
 class StepSize:
     """A size, up to `most`, that is tuned towards an acceptance rate of `target`.
 
@@ -13,17 +15,12 @@ class StepSize:
     are pooled with `inertia` imagined ones that are on target.
     """
 
-    def __init__(
-        self,
-        size: float,
-        most: float,
-        target: float,
-        order: float = 3,
-        inertia: int = 1,
-    ) -> None:
-        self._inertia = inertia
-        self.size, self._most, self._target, self._order = size, most, target, order
-        self._chances: list[Tensor] = []
+    size: float
+    most: float
+    target: float
+    order: float = 3
+    inertia: int = 1
+    _chances: list[Tensor] = field(default_factory=list, init=False)
 
     def quarter_turn(self, most: int) -> int:
         """Leapfrog steps of this angle after which a Gaussian's position is fresh."""
@@ -37,7 +34,7 @@ class StepSize:
         if not self._chances:
             return
         chances, self._chances = torch.cat(self._chances), []
-        successes = float(chances.sum()) + self._inertia * self._target
-        rate = successes / (len(chances) + self._inertia)
-        ratio = math.log(self._target) / math.log(min(max(rate, 0.01), 0.99))
-        self.size = min(self.size * min(ratio ** (1 / self._order), 2.0), self._most)
+        successes = float(chances.sum()) + self.inertia * self.target
+        rate = successes / (len(chances) + self.inertia)
+        ratio = math.log(self.target) / math.log(min(max(rate, 0.01), 0.99))
+        self.size = min(self.size * min(ratio ** (1 / self.order), 2.0), self.most)

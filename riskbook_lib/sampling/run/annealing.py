@@ -2,10 +2,9 @@
 
 import math
 import time
-import warnings
 from contextlib import closing
 from dataclasses import replace
-from numbers import Integral, Real
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -13,9 +12,12 @@ import numpy as np
 import torch
 
 from riskbook_lib import __version__
+from riskbook_lib._warnings import warn
+from riskbook_lib.sampling.arguments import positive_number, whole_number
 from riskbook_lib.sampling.devices import full_precision
+from riskbook_lib.sampling.moves.chains import Choice
 from riskbook_lib.sampling.run.checkpoint import Checkpoint, Run
-from riskbook_lib.sampling.run.plan import Plan, Settings
+from riskbook_lib.sampling.run.plan import Settings
 from riskbook_lib.sampling.run.progress import Progress
 from riskbook_lib.sampling.run.schedule import Schedule
 from riskbook_lib.sampling.run.stages import merge
@@ -45,16 +47,10 @@ def checked_settings(
     best_known: Any = None,
     observe: Any = None,
 ) -> Settings:
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
-        raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}.")
-    if not isinstance(effort, Real) or not 0 < float(effort) < math.inf:
-        raise ValueError(f"effort must be a positive number, not {effort!r}.")
-    if chains is not None and not (
-        isinstance(chains, Integral) and fewest_chains <= int(chains) < 2**31
-    ):
-        raise ValueError(
-            f"chains must be a whole number from {fewest_chains} up, not {chains!r}."
-        )
+    seed = whole_number("seed", seed, 0)
+    effort = positive_number("effort", effort)
+    if chains is not None:
+        chains = whole_number("chains", chains, fewest_chains, below=2**31)
     if kernel not in target.KERNELS:
         raise ValueError(
             f"kernel={kernel!r} is unknown. Choose from: {', '.join(target.KERNELS)}."
@@ -63,9 +59,7 @@ def checked_settings(
         raise TypeError(f"observe must be a function of the weights, not {observe!r}.")
     if best_known is not None:
         best_known = target.whiten(best_known).detach().cpu().numpy()
-    return Settings(
-        int(seed), float(effort), kernel, chains and int(chains), best_known
-    )
+    return Settings(seed, effort, kernel, chains, best_known)
 
 
 def anneal(
@@ -81,12 +75,19 @@ def anneal(
     with torch.no_grad(), full_precision(target.device):
         workers = workers_for(target, executor)
         file = Checkpoint(checkpoint, target, schedule.arguments, settings)
-        run = file.read(lambda given: schedule.adjust(workers.plan(given)))
-        if (request := schedule.after(run.stages, run.plan)) is None:
+        run = file.read()
+        if run and schedule.after(run.stages, run.plan) is None:
             return run
+        # The run's samples need not travel to the worker that chooses.
+        begun = run and Run(run.plan, run.sampler, run.reason)
+        choice = workers.ask(partial(_choose, schedule, settings, begun))
+        run = run or Run(choice.plan, choice.sampler.name, choice.reason)
+        run.plan = choice.plan
+        schedule.require_memory(run.plan)
         file.require_writable()
-        _warn_of_waste(run.plan, executor)
-        workers.start(run.plan, settings, file.take_snapshots())
+        _warn_of_waste(choice, executor)
+        workers.start(choice, settings, file.take_snapshots())
+        request = schedule.after(run.stages, run.plan)
         deadline, began = began + time_limit, began - run.seconds
         run.versions = {"riskbook": __version__, "torch": str(torch.__version__)}
         progress = Progress(schedule, run.plan, run.stages, run.seconds)
@@ -96,7 +97,7 @@ def anneal(
                     file.set_aside(workers.snapshots)
                 _add(run, workers.visit(request))
                 if request.rewind and (cooled := file.take_back(workers.snapshots)):
-                    workers.start(run.plan, settings, cooled)
+                    workers.start(choice, settings, cooled)
                 now, length = time.perf_counter(), request.length
                 if progress.pace:
                     work = (deadline - now) / progress.pace
@@ -108,23 +109,40 @@ def anneal(
     return run
 
 
-def _warn_of_waste(plan: Plan, executor: Any) -> None:
-    if plan.slow:
-        warnings.warn(SlowMovesWarning(plan.reason), stacklevel=4)
-    if executor is not None and plan.populations == 1:
-        warnings.warn(
+def _choose(
+    schedule: Schedule, settings: Settings, begun: Run | None, target: Target
+) -> Choice:
+    """The best sampler; or for a run that has begun, its own, at its own size."""
+    for choice in schedule.candidates(target, settings):
+        if begun is None or choice.sampler.name == begun.sampler:
+            if begun:
+                choice = choice._replace(plan=replace(choice.plan, **begun.plan.size))
+            target.require_memory(choice.sampler, choice.plan)
+            return choice
+    raise ValueError(
+        "The checkpoint's sampler does not suit this landscape, so the model or the "
+        "risk has changed. Go back to that, or name another file to start afresh."
+    )
+
+
+def _warn_of_waste(choice: Choice, executor: Any) -> None:
+    if choice.slow:
+        warn(SlowMovesWarning(choice.reason))
+    if executor is not None and choice.plan.populations == 1:
+        warn(
             "This run has one population of chains, so only one worker will be busy. "
             "Raise effort or chains, or leave out executor.",
             IdleWorkersWarning,
-            stacklevel=4,
         )
 
 
 def _add(run: Run, report: Report) -> None:
-    stage = merge([stage for stage, _ in report.visits])
-    # A run that began in an earlier release goes on recording what it did then.
-    names = (run.stages or [stage])[0].records
-    run.stages.append(replace(stage, records={n: stage.records[n] for n in names}))
+    run.stages.append(merge([stage for stage, _ in report.visits]))
+    # A resumed sampler may record other things than it did. Only the common ones count.
+    first, last = run.stages[0].records, run.stages[-1].records
+    for name in first.keys() ^ last.keys():
+        for stage in run.stages:
+            stage.records.pop(name, None)
     if kept := [positions for _, positions in report.visits if positions is not None]:
         earlier = [] if run.draws is None else [run.draws]
         run.draws = np.concatenate([*earlier, np.concatenate(kept)], 1)

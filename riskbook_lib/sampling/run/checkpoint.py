@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ import numpy as np
 from riskbook_lib._files import Format, UnusableFile, remove_drafts
 from riskbook_lib.sampling import forbidden
 from riskbook_lib.sampling.estimates import storage
-from riskbook_lib.sampling.run.migration import from_version_1
+from riskbook_lib.sampling.run.migration import migrated
 from riskbook_lib.sampling.run.plan import Plan, Settings
 from riskbook_lib.sampling.run.population import Snapshot
 from riskbook_lib.sampling.run.stages import Stage
@@ -26,25 +26,12 @@ from riskbook_lib.sampling.target import Target
 _START_AFRESH = "name another file to start afresh. This one is unchanged."
 _FORMAT = Format(
     "riskbook-checkpoint",
-    version=2,
+    version=3,
     noun="checkpoint",
     remedy=f"Restore it, or {_START_AFRESH}",
     most_gigabytes=16,
     compressed=False,  # weights hardly compress, and trying is slow
 )
-_PLAN_KEYS = {  # each key in the file, and the field of Plan that it holds
-    "sampler": "sampler",
-    "reason": "reason",
-    "groups": "groups",
-    "group_size": "group_size",
-    "populations": "populations",
-    "sweeps": "sweeps",
-    "burn_in": "burn_in",
-    "restart_burn_in": "restart_burn_in",
-    "overlap": "overlap",
-    "costly": "costly",
-    "options": "options",
-}
 _PROBE_TOLERANCE = 3e-6  # float32's rounding, which varies with processor and threads
 _WORK_PER_WRITE = 10  # in multiples of the time that the last write took
 
@@ -54,6 +41,8 @@ class Run:
     """What a run has to show so far, over all its restarts."""
 
     plan: Plan
+    sampler: str
+    reason: str  # for choosing it
     stages: list[Stage] = field(default_factory=list)
     draws: np.ndarray | None = None  # whitened, as (chains, draws, dim)
     seconds: float = 0.0
@@ -72,7 +61,7 @@ class Checkpoint:
         arguments: dict[str, Any],
         settings: Settings,
     ) -> None:
-        self._settings, self._due = settings, 0.0
+        self._due = 0.0
         self._snapshots: list[Snapshot] = []
         self._cooled: list[Snapshot] = []  # the populations as they turned to heat
         self._grows = "beta_max" in arguments
@@ -81,22 +70,16 @@ class Checkpoint:
             self._identity = _identity(target, arguments, settings)
             self._probe = np.array(target.probe())
 
-    def read(self, plan_for: Callable[[Settings], Plan]) -> Run:
-        """The run so far. One that has begun keeps its plan, on whatever machine."""
+    def read(self) -> Run | None:
+        """The run so far, if it has begun."""
         if not (self._path and self._path.exists()):
-            return Run(plan_for(self._settings))
-        identity, probe, plan, progress = _FORMAT.read(self._path, self._parse)
-        reached = max(stage.beta for stage in progress["stages"])
+            return None
+        identity, probe, run = _FORMAT.read(self._path, self._parse)
+        reached = max(stage.beta for stage in run.stages)
         if self._grows and self._identity.get("beta_max", 0) >= reached:
             identity.pop("beta_max", None)
         self._require_same_run(self._path, identity, probe)
-        if plan.keys() == set(_PLAN_KEYS.values()):
-            return Run(Plan(**plan), **progress)
-        # Version 1 left the rest of the plan to the release that reads it.
-        settings = replace(self._settings, chains=plan["groups"] * plan["group_size"])
-        if plan.get("sampler") == "layerwise":
-            settings = replace(settings, kernel="layerwise")
-        return Run(replace(plan_for(settings), **plan), **progress)
+        return run
 
     def take_snapshots(self) -> list[Snapshot]:
         """Hand over the populations as they were left; none if the run is new."""
@@ -130,7 +113,9 @@ class Checkpoint:
             return
         header = {
             "settings": self._identity,
-            "plan": {key: getattr(run.plan, name) for key, name in _PLAN_KEYS.items()},
+            "plan": run.plan.size,
+            "sampler": run.sampler,
+            "reason": run.reason,
             "grows": self._grows,
             "seconds": run.seconds,
             "cpu_seconds": run.cpu_seconds,
@@ -150,30 +135,27 @@ class Checkpoint:
 
     def _parse(
         self, header: dict[str, Any], arrays: Mapping[str, np.ndarray]
-    ) -> tuple[dict[str, Any], np.ndarray, dict[str, Any], dict[str, Any]]:
-        stages = storage.unpack(arrays, curve=False)
-        if header["version"] == 1:
-            header, self._snapshots = from_version_1(header, arrays, stages)
-        else:
-            populations = range(header["plan"]["populations"])
-            self._snapshots, cooled = (
-                [storage.under(arrays, f"{name}{i}/") for i in populations]
-                for name in ("population", "cooled")
-            )
-            self._cooled = cooled if all(cooled) else []
-        self._grows = bool(header["grows"])
+    ) -> tuple[dict[str, Any], np.ndarray, Run]:
+        header, arrays = migrated(header, arrays)
+        run = Run(
+            plan=Plan(**header["plan"]),
+            sampler=str(header["sampler"]),
+            reason=str(header["reason"]),
+            stages=storage.unpack(arrays, curve=False),
+            draws=arrays.get("draws"),
+            seconds=float(header["seconds"]),
+            cpu_seconds=float(header["cpu_seconds"]),
+            hardware={str(name) for name in header["hardware"]},
+            versions=dict(header["versions"]),
+        )
+        self._snapshots, cooled = (
+            [storage.under(arrays, f"{name}{i}/") for i in range(run.plan.populations)]
+            for name in ("population", "cooled")
+        )
+        self._cooled, self._grows = cooled if all(cooled) else [], bool(header["grows"])
         if not all(self._snapshots):
             raise ValueError(f"it lacks population {self._snapshots.index({})}")
-        plan = {_PLAN_KEYS[key]: value for key, value in header["plan"].items()}
-        progress = {
-            "stages": stages,
-            "draws": arrays.get("draws"),
-            "seconds": float(header["seconds"]),
-            "cpu_seconds": float(header["cpu_seconds"]),
-            "hardware": {str(name) for name in header["hardware"]},
-            "versions": dict(header["versions"]),
-        }
-        return dict(header["settings"]), arrays["probe"].astype(float), plan, progress
+        return dict(header["settings"]), arrays["probe"].astype(float), run
 
     def _require_same_run(
         self, path: Path, identity: dict[str, Any], probe: np.ndarray

@@ -1,15 +1,17 @@
-"""Checkpoints of version 1, in the terms of version 2."""
+"""Checkpoints of earlier versions, in the terms of the present one."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from riskbook_lib.sampling.estimates import storage
+from riskbook_lib.sampling.estimates.storage import under
 from riskbook_lib.sampling.run.population import Snapshot
-from riskbook_lib.sampling.run.stages import Stage
 
-# Each of the chains' old names, and the keys that now hold its value. A step size that
+Header = dict[str, Any]
+Arrays = Mapping[str, np.ndarray]
+
+# Each of the chains' names in version 1, and its keys in version 2. A step size that
 # version 1 lacks starts from one that is known to be short enough.
 _KEYS = {
     "position": ["state/position"],
@@ -41,12 +43,38 @@ _KEYS = {
 _SAMPLERS = {"coordinates": "layerwise", "odds": "minibatch", "gradient": "hmc"}
 
 
-def from_version_1(
-    header: dict[str, Any], arrays: Mapping[str, np.ndarray], stages: list[Stage]
-) -> tuple[dict[str, Any], list[Snapshot]]:
-    """The header, with only a part of the plan, and the populations' snapshots."""
+def migrated(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    if header["version"] == 1:
+        header, arrays = _from_version_1(header, arrays)
+    if header["version"] == 2:
+        header, arrays = _from_version_2(header, arrays)
+    return header, arrays
+
+
+def _from_version_2(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    """Its plan also held the sampler's settings, which are now chosen afresh."""
+    plan = {k: v for k, v in header["plan"].items() if k not in ("options", "costly")}
+    sampler = {name: plan.pop(name) for name in ("sampler", "reason")}
+    renamed = {k.replace("/softness", "/joint_temperature"): arrays[k] for k in arrays}
+    settings = dict(header["settings"])
+    if settings["kernel"] == "layerwise":  # which the method itself now implies
+        settings["kernel"] = "auto"
+    return header | sampler | {
+        "version": 3,
+        "plan": plan,
+        "settings": settings,
+    }, renamed
+
+
+def _from_version_1(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     old, settings = header["plan"], header["settings"]
+    heating, teams = bool(arrays["heating"][-1]), range(old["teams"])
+    finished = heating and arrays["beta"][-1] == 0  # and so has no chains
+    found = (kind for n, kind in _SAMPLERS.items() if f"team0/chains/{n}" in arrays)
+    walk = "metropolis" if settings["kernel"] == "metropolis" else "pcn"
     plan = {
+        "sampler": settings["kernel"] if finished else next(found, walk),
+        "reason": "The run began in a release that recorded no reason.",
         "groups": old["groups"] * old["teams"],
         "group_size": old["group_size"],
         "populations": old["teams"],
@@ -55,16 +83,16 @@ def from_version_1(
         "restart_burn_in": old["burn_in"],
         "overlap": old["overlap"],
     }
-    finished = stages[-1].heating and stages[-1].beta == 0  # and so has no chains
-    teams = [] if finished else range(old["teams"])
-    if teams:
-        found = (kind for n, kind in _SAMPLERS.items() if f"team0/chains/{n}" in arrays)
-        walks = settings["kernel"] == "metropolis"
-        plan["sampler"] = next(found, "metropolis" if walks else "pcn")
-    settings = settings | {"method": "risk_entropy", "chains": None}
-    snapshots = [_snapshot(storage.under(arrays, f"team{i}/")) for i in teams]
-    grows = not stages[-1].heating  # it did not keep the cooled chains
-    return header | {"plan": plan, "settings": settings, "grows": grows}, snapshots
+    changed = {key: arrays[key] for key in arrays if not key.startswith("team")}
+    for i in teams:
+        team = {"beta": np.zeros(())} if finished else under(arrays, f"team{i}/")
+        changed |= {f"population{i}/{k}": v for k, v in _snapshot(team).items()}
+    return header | {
+        "version": 2,
+        "plan": plan,
+        "settings": settings | {"method": "risk_entropy", "chains": None},
+        "grows": not heating,  # it did not keep the cooled chains
+    }, changed
 
 
 def _snapshot(team: dict[str, np.ndarray]) -> Snapshot:

@@ -1,12 +1,17 @@
-"""What a run was asked for, and the sampler and chains that will carry it out."""
+"""What a run was asked for, and how many chains and sweeps will carry it out."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 MOST_POPULATIONS = 16  # the fit is repeated for each of their groups
 _GROUPS = 16
+_SIZE = (
+    *("groups", "group_size", "populations"),
+    *("sweeps", "burn_in", "restart_burn_in", "overlap"),
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Plan:
-    """The size of a run, and its sampler."""
+    """The size and course of a run."""
 
     groups: int  # never exchange chains, so their scatter is the error bar
     group_size: int  # chains that are resampled among themselves
@@ -38,10 +43,13 @@ class Plan:
     restart_burn_in: int = 12  # stages' worth of sweeps, discarded after a restart
     overlap: float = 0.6  # effective share of one stage's samples at the next
     costly: bool = False  # so no stage is repeated, or nearly repeated
-    slow: bool = False  # worth a warning, as a change to the model would help
-    sampler: str = ""  # a public kernel, "layerwise" or "kronecker"
-    reason: str = ""
-    options: dict[str, float] = field(default_factory=dict)  # the sampler's own
+    ceiling: float | None = None  # the risk from which weights are forbidden
+    basin_risk: float | None = None  # at best_known, if chains dilate about it
+
+    @property
+    def size(self) -> dict[str, Any]:
+        """What a resumed run keeps. The rest follows from its landscape."""
+        return {name: getattr(self, name) for name in _SIZE}
 
     @property
     def chains(self) -> int:

@@ -10,8 +10,8 @@ from torch import Tensor
 from riskbook_lib.sampling import forbidden
 from riskbook_lib.sampling.devices import full_precision, to_numpy, uniform_like
 from riskbook_lib.sampling.likelihood import Likelihood
-from riskbook_lib.sampling.moves.chains import Records
-from riskbook_lib.sampling.run.plan import Plan, Settings
+from riskbook_lib.sampling.moves.chains import Choice, Records
+from riskbook_lib.sampling.run.plan import Settings
 from riskbook_lib.sampling.run.stages import Request, Stage
 from riskbook_lib.sampling.target import Target
 
@@ -22,13 +22,13 @@ class Population:
     """Chains with their own generator, tuning and group labels."""
 
     def __init__(
-        self, target: Target, plan: Plan, settings: Settings, index: int
+        self, target: Target, choice: Choice, settings: Settings, index: int
     ) -> None:
-        self.target, self._plan = target, plan
+        self.target, self._plan = target, choice.plan
         self._generator = torch.Generator(target.device)
         self._generator.manual_seed(settings.seed_of(index))
-        self._groups, self._beta = plan.labels(index), 0.0
-        self.chains = target.make_chains(plan, len(self._groups), self._generator)
+        self._groups, self._beta = choice.plan.labels(index), 0.0
+        self.chains = choice.chains(target, len(self._groups), self._generator)
         if (best := settings.best_known) is not None:
             self.chains.best_known = torch.tensor(best, device=target.device)
 
@@ -45,7 +45,8 @@ class Population:
                     sweeps.append(self._record(request))
                     if 0 < left < request.keep:
                         kept.append(self._positions())
-                if (acceptance := self.chains.end_stage()) > 0.05:
+                acceptance, by_move = self.chains.end_stage()
+                if acceptance > 0.05:
                     break
             records = {
                 name: to_numpy(torch.cat([sweep[name] for sweep in sweeps]))
@@ -58,6 +59,7 @@ class Population:
                 acceptance,
                 records,
                 bracketed,
+                by_move=by_move,
             )
             if request.ceiling is not None and stage.risks.max() >= request.ceiling:
                 stage = self._without_forbidden(stage, request.ceiling)

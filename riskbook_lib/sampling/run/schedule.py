@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +14,10 @@ from riskbook_lib.sampling import forbidden
 from riskbook_lib.sampling.estimates.entropy import grid_step
 from riskbook_lib.sampling.likelihood import Boltzmann
 from riskbook_lib.sampling.memory import require_memory
-from riskbook_lib.sampling.run.plan import Plan
+from riskbook_lib.sampling.moves.chains import Choice
+from riskbook_lib.sampling.run.plan import Plan, Settings
 from riskbook_lib.sampling.run.stages import Request, Stage
+from riskbook_lib.sampling.target import Target
 
 _MOST_STAGES = 2000
 _MOST_LOG_ODDS = 3.0  # that a known basin may gain from one stage to the next
@@ -33,8 +36,12 @@ class Schedule(ABC):
     def arguments(self) -> dict[str, Any]:
         """The `method` and its own arguments, by which a checkpoint knows its run."""
 
-    def adjust(self, plan: Plan) -> Plan:
-        return plan
+    def candidates(self, target: Target, settings: Settings) -> Iterator[Choice]:
+        """The samplers that could make these stages, best first."""
+        return target.candidates(settings)
+
+    def require_memory(self, plan: Plan) -> None:  # noqa: B027
+        """Refuse a run whose results would not fit in this process."""
 
     @abstractmethod
     def after(self, stages: list[Stage], plan: Plan) -> Request | None:
@@ -94,10 +101,10 @@ class _Cooling(Schedule):
         return Request(Boltzmann(beta), length=length, cull=self._is_stuck(last, plan))
 
     def _prior_stage(self, stages: list[Stage], plan: Plan) -> Request:
-        if (ceiling := plan.options.get("ceiling")) is not None:
+        if (ceiling := plan.ceiling) is not None:
             ceiling = max(ceiling, forbidden.least_penalty(self._top))
             if stages and stages[0].risks.max() >= ceiling:
-                ceiling = None  # the run began in a release that annealed its penalties
+                ceiling = None  # a run that has begun to anneal a penalty must go on
         return Request(Boltzmann(0.0), ceiling=ceiling)
 
     def _betas_ahead(self, stages: list[Stage], plan: Plan) -> list[float]:
@@ -139,8 +146,8 @@ class _Cooling(Schedule):
             elif top - beta < 2 * step:
                 step = (top - beta) / 2
         # Or an empty basin could fill between stages, with none to see both.
-        if "basin_risk" in plan.options:
-            drop = float(stage.risks.mean()) - plan.options["basin_risk"]
+        if plan.basin_risk is not None:
+            drop = float(stage.risks.mean()) - plan.basin_risk
             if drop > 0 and beta * drop < _DEEPEST_BASIN:
                 step = min(step, _MOST_LOG_ODDS / drop)
         return min(beta + step, top)
@@ -209,12 +216,11 @@ class Draws(_Cooling):
     def arguments(self) -> dict[str, Any]:
         return {"method": "sample", "beta": self._top, "draws": self.count}
 
-    def adjust(self, plan: Plan) -> Plan:
+    def require_memory(self, plan: Plan) -> None:
         each = 3 * 8 * plan.chains * self.dim  # copies of them, in float64
         things = f"draws from each of {plan.chains:,} chains"
         if self.count > 1:
             require_memory(lambda n: n * each, self.count, things, torch.device("cpu"))
-        return plan
 
     def after(self, stages: list[Stage], plan: Plan) -> Request | None:
         if self.target == 0:

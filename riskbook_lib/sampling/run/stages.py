@@ -1,7 +1,7 @@
 """The record of a run: the samples of each temperature, in the order visited."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,11 +30,12 @@ class Stage:
     beta: float
     heating: bool  # from the reverse run
     groups: np.ndarray  # (chains,): chains of different groups are independent
-    acceptance: float
+    acceptance: float  # of the essential moves
     records: dict[str, np.ndarray]  # each (records, chains, ...)
     bracketed: bool = True  # false if heating began here from no clearly lower risk
     forbidden: int = 0  # draws from the prior that were replaced by allowed ones
     penalty: float = math.inf  # the lowest of their risks
+    by_move: dict[str, float] = field(default_factory=dict)  # the share accepted
 
     @property
     def risks(self) -> np.ndarray:
@@ -55,6 +56,7 @@ def merge(parts: list[Stage]) -> Stage:
     """The records of several populations at one temperature, side by side."""
     count = min(len(part.risks) for part in parts)
     kept = [(part.records, _rows_to_keep(part, count)) for part in parts]
+    moves = sorted({name for part in parts for name in part.by_move})
     return replace(
         parts[0],
         groups=np.concatenate([part.groups for part in parts]),
@@ -62,10 +64,17 @@ def merge(parts: list[Stage]) -> Stage:
         bracketed=all(part.bracketed for part in parts),
         forbidden=sum(part.forbidden for part in parts),
         penalty=min(part.penalty for part in parts),
+        by_move={name: _mean_share(parts, name) for name in moves},
         records={
             name: np.hstack([records[name][rows] for records, rows in kept])
             for name in parts[0].records
         },
+    )
+
+
+def _mean_share(parts: list[Stage], move: str) -> float:
+    return float(
+        np.mean([part.by_move[move] for part in parts if move in part.by_move])
     )
 
 

@@ -15,7 +15,8 @@ import numpy as np
 import torch
 
 from riskbook_lib.sampling.devices import describe, full_precision
-from riskbook_lib.sampling.run.plan import Plan, Settings
+from riskbook_lib.sampling.moves.chains import Choice
+from riskbook_lib.sampling.run.plan import Settings
 from riskbook_lib.sampling.run.population import Population, Snapshot
 from riskbook_lib.sampling.run.stages import Request, Stage
 from riskbook_lib.sampling.target import Target
@@ -40,16 +41,18 @@ class LocalWorkers:
         self._target, self._threads = target, threads
         self._populations: list[Population] = []
 
-    def plan(self, settings: Settings) -> Plan:
-        return self._target.plan(settings)
+    def ask(self, question: Callable[[Target], Result]) -> Result:
+        return question(self._target)
 
-    def start(self, plan: Plan, settings: Settings, snapshots: list[Snapshot]) -> None:
+    def start(
+        self, choice: Choice, settings: Settings, snapshots: list[Snapshot]
+    ) -> None:
         self._populations = []
-        for index in range(plan.populations):
+        for index in range(choice.plan.populations):
             # functional_call swaps a model's parameters, so threads can't share it.
             copied = self._threads and index
             own = copy.deepcopy(self._target) if copied else self._target
-            self._populations.append(Population(own, plan, settings, index))
+            self._populations.append(Population(own, choice, settings, index))
             if snapshots:
                 self._populations[index].restore(snapshots[index])
 
@@ -78,13 +81,15 @@ class RemoteWorkers:
                 "open files and locks out of it, or use a ThreadPoolExecutor."
             ) from error
 
-    def plan(self, settings: Settings) -> Plan:
-        """A worker makes it, as its device and memory are the ones that count."""
-        return _in_order(self._executor, [partial(_plan, self._parcel, settings)])[0]
+    def ask(self, question: Callable[[Target], Result]) -> Result:
+        """A worker answers, as its device and memory are the ones that count."""
+        return _in_order(self._executor, [partial(_ask, self._parcel, question)])[0]
 
-    def start(self, plan: Plan, settings: Settings, snapshots: list[Snapshot]) -> None:
-        self._task = partial(_visit, self._parcel, plan, settings)
-        self._snapshots = snapshots or [{} for _ in range(plan.populations)]
+    def start(
+        self, choice: Choice, settings: Settings, snapshots: list[Snapshot]
+    ) -> None:
+        self._task = partial(_visit, self._parcel, choice, settings)
+        self._snapshots = snapshots or [{} for _ in range(choice.plan.populations)]
 
     def visit(self, request: Request) -> Report:
         tasks = [
@@ -115,15 +120,15 @@ def workers_for(target: Target, executor: Any) -> LocalWorkers | RemoteWorkers:
     )
 
 
-def _plan(parcel: bytes, settings: Settings) -> Plan:
+def _ask(parcel: bytes, question: Callable[[Target], Result]) -> Result:
     target: Target = pickle.loads(parcel)
     with torch.no_grad(), full_precision(target.device):
-        return target.plan(settings)
+        return question(target)
 
 
 def _visit(
     parcel: bytes,
-    plan: Plan,
+    choice: Choice,
     settings: Settings,
     index: int,
     snapshot: Snapshot,
@@ -133,7 +138,7 @@ def _visit(
     # The process's clock would also count the tasks on a worker's other threads.
     clock = time.thread_time if torch.get_num_threads() == 1 else time.process_time
     began = clock()
-    population = Population(pickle.loads(parcel), plan, settings, index)
+    population = Population(pickle.loads(parcel), choice, settings, index)
     if snapshot:
         population.restore(snapshot)
     visit = population.visit(request)

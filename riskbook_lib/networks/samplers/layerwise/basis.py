@@ -39,7 +39,7 @@ def spread_of(inputs: Tensor) -> Tensor:
     return variance.clamp(min=1e-24).sqrt()[:, None, None]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Basis:
     """Orthonormal weight directions U for inputs Φ (chains, n, d).
 
@@ -98,11 +98,12 @@ class Basis:
         )
         return torch.cat([dots(amounts, self.sums.mT), self.lean * amounts], 2)
 
-    def adopt(self, other: "Basis", chains: Tensor) -> None:
-        """Take these chains' directions from `other`."""
-        for name, own in vars(self).items():
-            if other is not self:
-                setattr(self, name, choose(chains, getattr(other, name), own))
+    def where(self, chains: Tensor, other: "Basis") -> "Basis":
+        """These chains' own directions, and the others' from `other`."""
+        if other is self:
+            return self
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Basis(*(choose(chains, own, theirs) for own, theirs in pairs))
 
 
 def step_widths(*bases: Basis) -> Tensor:

@@ -1,6 +1,6 @@
 """Steers a trunk towards features that separate the classes, and never judges it."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +26,16 @@ def separation(features: Tensor, members: Tensor) -> Tensor:
     sums = (members * members.sum(1, keepdim=True).clamp(min=1).rsqrt()) @ centred
     between, total = (each.square().sum((1, 2)) + 1e-20 for each in (sums, centred))
     return (between / total).log()
+
+
+class Step(NamedTuple):
+    """The end of one leapfrog step of the trunk."""
+
+    trunk: Tensor
+    features: Tensor
+    basis: Basis
+    work: Tensor
+    rise: Tensor  # in β × separation, as the kicks foresaw it
 
 
 class Guide:
@@ -59,23 +69,29 @@ class Guide:
     def propose(
         self,
         trunk: Tensor,
-        basis_at: Callable[[Tensor], Basis],
+        basis: Basis,
+        patterns: Tensor,
         angle: Tensor,
         beta: float,
         generator: torch.Generator,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The end of a leapfrog step, its work, and β × the rise that was foreseen."""
+    ) -> Step:
         count = self._members.shape[1]
         # Every batch gives an exact move, and a fresh one leaves nothing to overfit.
         order = torch.randperm(count, generator=generator, device=trunk.device)
-        batch, slopes = order[: max(BATCH, int(_SHARE * count))], []
+        batch = order[: max(BATCH, int(_SHARE * count))]
+        slopes, ends = [], []
 
         def gradients(step: int, blocks: list[Tensor]) -> list[Tensor]:
-            slopes.append(beta * self._slope(blocks[0], basis_at(blocks[0]), batch))
+            if step:
+                features = self._trunk.features(blocks[0])
+                ends.append((features, Basis.of(features, patterns)))
+            here = ends[0][1] if step else basis
+            slopes.append(beta * self._slope(blocks[0], here, batch))
             return [-self.pull * slopes[-1]]
 
         (end,), work = leapfrog([trunk], [angle], gradients, 1, generator)
-        return end, work, ((slopes[0] + slopes[1]) * (end - trunk)).sum(1) / 2
+        rise = ((slopes[0] + slopes[1]) * (end - trunk)).sum(1) / 2
+        return Step(end, *ends[0], work, rise)
 
     def _slope(self, trunk: Tensor, basis: Basis, batch: Tensor) -> Tensor:
         """Of all the examples' separation, with only the batch traced to the weights.

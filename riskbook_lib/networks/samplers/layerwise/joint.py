@@ -15,8 +15,8 @@ from riskbook_lib.networks.samplers.layerwise.trunk import Trunk
 from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves.kernels import leapfrog
 
-_RUNG_STEPS = 12
-_SHARPER, _SHORTER = 0.7, 0.77  # each rung's τ and step, as shares of the one above
+_LEVEL_STEPS = 12
+_SHARPER, _SHORTER = 0.7, 0.77  # each level's τ and step, as shares of the one above
 
 
 class Proposal(NamedTuple):
@@ -50,31 +50,31 @@ class Joint:
     head: Head
     targets: Targets
     likelihood: Likelihood
-    softness: float  # τ, in units of the features' spread
+    temperature: float  # τ, in units of the features' spread
     generator: torch.Generator
 
     def propose(
-        self, position: Tensor, size: Tensor, steps: int, rungs: int
+        self, position: Tensor, size: Tensor, steps: int, levels: int
     ) -> Proposal:
-        """The head climbs `rungs` to a soft surrogate, all move, and it climbs down."""
+        """The head is tempered to a soft surrogate, all move, and it is led back."""
         trunk, first, upper = self.trunk.split(position)
-        features, ladder = self.trunk.features(trunk), range(1, rungs + 1)
+        features, ladder = self.trunk.features(trunk), range(1, levels + 1)
         head = [reflect(first, features), upper]
-        head, up = self._climb(head, features, size, ladder[::-1])
+        head, up = self._temper(head, features, size, ladder[::-1])
         before = self.likelihood.energy(self._outputs(head, features))
         (*head, trunk), work = self._trajectory([*head, trunk], None, size, steps)
         features = self.trunk.features(trunk)
         error = self.likelihood.energy(self._outputs(head, features)) - before + work
-        head, down = self._climb(head, features, size, ladder)
+        head, down = self._temper(head, features, size, ladder)
         end = self.trunk.join(trunk, reflect(head[0], features), head[1])
         return Proposal(end, self._outputs(head, features), up + work + down, error)
 
-    def _climb(
-        self, head: list[Tensor], features: Tensor, size: Tensor, rungs: Sequence[int]
+    def _temper(
+        self, head: list[Tensor], features: Tensor, size: Tensor, levels: Sequence[int]
     ) -> tuple[list[Tensor], Tensor]:
         total = size.new_zeros(len(size))
-        for rung in rungs:
-            head, work = self._trajectory(head, features, size, _RUNG_STEPS, rung)
+        for level in levels:
+            head, work = self._trajectory(head, features, size, _LEVEL_STEPS, level)
             total += work
         return head, total
 
@@ -84,7 +84,7 @@ class Joint:
         features: Tensor | None,
         size: Tensor,
         steps: int,
-        rung: int = 0,
+        level: int = 0,
     ) -> tuple[list[Tensor], Tensor]:
         """Of the head over these `features`, or without them of the trunk as well."""
 
@@ -92,21 +92,21 @@ class Joint:
             with torch.enable_grad():
                 leaves = [block.detach().requires_grad_() for block in blocks]
                 now = self.trunk.features(leaves[2]) if features is None else features
-                energy = self.likelihood.energy(self._outputs(leaves, now, rung)).sum()
+                energy = self.likelihood.energy(self._outputs(leaves, now, level)).sum()
                 if not energy.requires_grad:  # such a loss steers nowhere
                     return [torch.zeros_like(block) for block in blocks]
                 slopes = torch.autograd.grad(energy, leaves, materialize_grads=True)
             return [slope.nan_to_num() for slope in slopes]
 
-        size = size * _SHORTER**rung
+        size = size * _SHORTER**level
         held = size[:, None].repeat(1, 1, start[0].shape[2])
         held[:, :, -1] = 0
         angles = [held, size, size][: len(start)]
         return leapfrog(start, angles, gradients, steps, self.generator)
 
-    def _outputs(self, head: list[Tensor], features: Tensor, rung: int = 0) -> Outputs:
+    def _outputs(self, head: list[Tensor], features: Tensor, level: int = 0) -> Outputs:
         scores = self.head.scores(reflect(head[0], features) @ features.mT, head[1])
         # An absolute τ would reward the trunk for swelling, which the risk does not.
         spread = spread_of(features)
-        temperature = self.softness * _SHARPER**rung * spread
+        temperature = self.temperature * _SHARPER**level * spread
         return Outputs(scores, spread, self.targets, temperature)

@@ -5,6 +5,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from riskbook_lib.sampling.devices import cpu_capabilities
+
 _LARGE = 2**22  # multiplications; in fewer, a call's overhead is what counts
 _BLOCK = 256
 
@@ -12,7 +14,7 @@ _BLOCK = 256
 @cache
 def _prefers_onednn() -> bool:
     """`@` calls MKL, which beats oneDNN on Intel's processors but not on AMD's."""
-    known: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+    known = cpu_capabilities()
     amd = known.get("avx512_f") and "Intel" not in str(known.get("cpu_name"))
     return bool(amd) and torch.backends.mkldnn.is_available()
 
@@ -20,9 +22,9 @@ def _prefers_onednn() -> bool:
 def dots(rows: Tensor, others: Tensor) -> Tensor:
     """rows @ othersᵀ for each chain."""
     large = rows[0].numel() * others.shape[1] >= _LARGE
-    plain = not (rows.requires_grad or others.requires_grad)
+    no_gradient = not (rows.requires_grad or others.requires_grad)
     usual = rows.is_cpu and rows.dtype == torch.float32
-    if not (large and plain and usual and _prefers_onednn()):
+    if not (large and no_gradient and usual and _prefers_onednn()):
         return rows @ others.mT
     linear = torch.ops.mkldnn._linear_pointwise
     # oneDNN is a thousand times slower if the second matrix has gaps in memory.

@@ -1,0 +1,288 @@
+"""The sampler that moves all the weights at once, on any risk."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from riskbook_lib.sampling.devices import normal_like, uniform_like
+from riskbook_lib.sampling.estimates import controls
+from riskbook_lib.sampling.likelihood import Likelihood
+from riskbook_lib.sampling.moves import modes, sweep
+from riskbook_lib.sampling.moves.chains import Chains, Choice, Move, Records, Sampler
+from riskbook_lib.sampling.moves.kernels import State
+from riskbook_lib.sampling.moves.modes import Modes
+from riskbook_lib.sampling.moves.shape import Shape
+from riskbook_lib.sampling.moves.sweep import Tuning
+from riskbook_lib.sampling.run.plan import Plan, Settings
+from riskbook_lib.sampling.target import Target
+
+_MOST_EVALUATIONS = 32  # of the risk, between two records
+_BASIN_BURN_IN = 3  # more sweeps
+_SEARCH_EVERY = 4.0  # the factor by which β grows between searches for modes
+_LOOK_AHEAD = 16.0  # a search is so much colder, to know a mode before it has weight
+_WIDER_SEARCH = 8  # times as many starts, on a landscape that has several modes
+_MODE_KEYS = [f"mode_{name}" for name in Modes._fields]
+_TURNED = {"axes", "mode_points", "mode_gradients", "mode_axes"}
+_FAR_OUT = 8.0  # prior standard deviations; only a diverged trajectory gets further
+
+
+@dataclass(frozen=True)
+class AllWeights(Sampler):
+    name: str  # of the main move's kernel: "metropolis", "pcn" or "hmc"
+    moves: tuple[Move, ...] = ()  # which follow each main move
+    search_starts: int = 0  # for each chain, once several modes are known; 0 for none
+    controls: bool = False  # whether to record control variates
+
+    def chains(
+        self, target: Target, plan: Plan, count: int, generator: torch.Generator
+    ) -> Chains:
+        return AllWeightsChains(self, target, plan, count, generator)
+
+
+def all_weights(target: Target, plan: Plan, settings: Settings) -> Iterator[Choice]:
+    """The kernels that could run, best first, with any moves across barriers."""
+    kernel, dim = settings.kernel, target.dim
+    draws = min(len(plan.labels(0)), 256)
+    gradient = kernel in ("auto", "hmc") and _has_gradient(target, draws)
+    if kernel == "hmc" and not gradient:
+        raise ValueError(
+            'kernel="hmc" needs a risk with gradients, and this one has none. '
+            'Use kernel="auto".'
+        )
+    if kernel != "auto":
+        yield Choice(AllWeights(kernel), plan, f'kernel="{kernel}" was asked for.')
+        return
+    extras = dim <= sweep.MOST_DIM_FOR_EXTRAS
+    if extras and settings.best_known is not None:
+        basin = torch.tensor(settings.best_known[None], device=target.device)
+        # Resampling cannot fill a phase that has no chains. Only dilations can.
+        burn_in = plan.burn_in + _BASIN_BURN_IN
+        plan = replace(plan, burn_in=burn_in, basin_risk=float(target.risk(basin)))
+    groups = len(plan.labels(plan.populations - 1)) // plan.group_size
+    moves = sweep.barrier_moves(dim, groups, gradient, plan.basin_risk is not None)
+    # Without hops a mode that the search misses is lost, so effort cannot thin it.
+    hops = dim <= sweep.MOST_DIM_TO_HOP
+    thinned = 1 if hops else min(math.sqrt(settings.effort), 1)
+    starts = extras * math.ceil(_WIDER_SEARCH / thinned)
+    reason = f"The risk has {'a' if gradient else 'no'} gradient."
+    for kernel in ("hmc", "pcn") if gradient else ("pcn",):
+        yield Choice(AllWeights(kernel, tuple(moves), starts), plan, reason)
+
+
+def _has_gradient(target: Target, draws: int) -> bool:
+    generator = torch.Generator(target.device).manual_seed(0)
+    try:
+        _, gradient = target.risk_and_gradient(target.prior_draws(draws, generator))
+    except RuntimeError:  # torch's answer to a risk that leaves it for numpy
+        return False
+    return gradient is not None and bool(gradient.any())
+
+
+class AllWeightsChains(Chains):
+    """Chains on prior × exp(-βR), which fit their moves to each stage's samples.
+
+    The prior looks the same along any axes, so the chains keep their positions along
+    those that suit the target.
+    """
+
+    STATE = State
+
+    def __init__(
+        self,
+        sampler: AllWeights,
+        target: Target,
+        plan: Plan,
+        count: int,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__(plan, count, generator)
+        self._sampler, self._target = sampler, target
+        self._hmc = sampler.name == "hmc"
+        self._moves = [sweep.kernel_move(sampler.name, target.dim), *sampler.moves]
+        self.steps = {m.name: replace(m.step) for m in self._moves if m.step}
+        self.tallies["repeats"] = np.array(1)  # of those moves, in a sweep
+        if sampler.search_starts:
+            self.tallies["searched"] = np.array(0.0)  # the β of the last search
+        self._met_nan = torch.zeros((), dtype=torch.bool, device=target.device)
+        self._pairs: list[Tensor] = []  # this stage's risks, before and after a sweep
+        self._stage: tuple[Tuning, Shape] | None = None  # while one is under way
+
+    def position(self) -> Tensor:
+        return self._whitened(self.state.position)
+
+    def restart(self, position: Tensor) -> None:
+        self.state = self._evaluate(self._turned(position.expand(self.count, -1)))
+        self.fitted.setdefault("widths", position.new_ones(self._target.dim))
+        if self.plan.ceiling is None and not self.risks.isfinite().all():
+            raise ValueError(
+                "The risk is NaN or infinite for some weights. It must be finite "
+                "wherever the prior reaches: clamp it, or restrict it with bounds=."
+            )
+
+    def load(self, saved: Mapping[str, np.ndarray]) -> None:
+        super().load(saved)
+        if "widths" not in self.fitted:
+            raise KeyError("widths")
+
+    def sweep(self, likelihood: Likelihood, record: bool) -> Records:
+        beta = likelihood.beta
+        if beta == 0:
+            self.restart(self._target.prior_draws(self.count, self.generator))
+        if self._stage is None:
+            shape = Shape(self.state.position, self.plan.sweeps)
+            self._stage = self._tuning(beta), shape
+        tuning, shape = self._stage
+        if beta > 0:
+            before, moves = self.risks, self._moves * int(self.tallies["repeats"])
+            for move in [*moves, sweep.SWITCH] if tuning.modes else moves:
+                self.make(move, tuning)
+            self._pairs.append(torch.stack([before, self.risks]))
+        shape.add(self.state, beta)
+        records = {"risk": self.risks[None]}
+        if record and self._sampler.controls:
+            groups = self.count // self.plan.group_size
+            values = controls.evaluate(self.state, beta, tuning.earlier, groups)
+            records["control"] = values[None]
+        return records
+
+    def _tuning(self, beta: float) -> Tuning:
+        fitted, known, best = self.fitted, self._modes, self.best_known
+        return Tuning(
+            evaluate=self._evaluate,
+            beta=beta,
+            steps=self.steps,
+            widths=fitted["widths"],
+            axes=fitted.get("axes"),
+            gaussian=(fitted["mean"], fitted["sd"]) if "mean" in fitted else None,
+            modes=known.at(beta) if known else None,
+            earlier=self.state.position,
+            group_size=self.plan.group_size,
+            best_known=None if best is None else self._turned(best[None]),
+        )
+
+    def adapt(self) -> None:
+        if self._met_nan:
+            raise ValueError(
+                "The risk returned NaN or -inf for weights that the prior allows. "
+                "Return +inf to forbid them, or restrict the prior with bounds=."
+            )
+        super().adapt()
+        if self._pairs:
+            self.tallies["repeats"] = np.array(self._repeats_needed())
+        if self._stage is not None:
+            tuning, shape = self._stage
+            if tuning.beta > _SEARCH_EVERY * self.tallies.get("searched", math.inf):
+                self._search_for_modes(tuning.beta)
+            self._fit_widths(shape)
+        self._pairs, self._stage = [], None
+
+    def _repeats_needed(self) -> int:
+        """Moves that bring the correlation of successive records to about a half."""
+        pairs, repeats = torch.cat(self._pairs, dim=1), int(self.tallies["repeats"])
+        correlation = float(torch.corrcoef(pairs - pairs.mean())[0, 1])
+        if math.isnan(correlation):
+            return repeats
+        factor = math.log(0.5) / math.log(min(max(correlation, 0.1), 0.9))
+        steps = self.steps["kernel"].quarter_turn(sweep.MOST_STEPS) if self._hmc else 1
+        evaluations = steps + len(self._sampler.moves)
+        return max(1, min(round(repeats * factor), _MOST_EVALUATIONS // evaluations))
+
+    def _fit_widths(self, shape: Shape) -> None:
+        """Give each coordinate a step to suit the samples just seen."""
+        fitted = self.fitted
+        turn, mean, sd, curvature = shape.fit()
+        if turn is not None:
+            self._map_state(lambda values: values @ turn if values.ndim > 1 else values)
+            for name in fitted.keys() & _TURNED:
+                fitted[name] = fitted[name] @ turn
+            fitted.setdefault("axes", turn)
+            fitted["widths"] = fitted["widths"].min().expand_as(mean)
+        if not self._hmc:
+            fitted["widths"] = torch.maximum(sd, fitted["widths"] / 4).clamp(max=1)
+            return
+        fitted["widths"] = curvature.clamp(min=1).rsqrt()
+        if shape.samples >= len(mean):  # enough to fit a Gaussian
+            fitted["mean"], fitted["sd"] = mean, torch.maximum(sd, fitted["widths"])
+            fitted["widths"] = fitted["widths"] / fitted["sd"]
+        elif "mean" in fitted:
+            del fitted["mean"], fitted["sd"]
+
+    @property
+    def _modes(self) -> Modes | None:
+        if "mode_points" not in self.fitted:
+            return None
+        return Modes(*(self.fitted[key] for key in _MODE_KEYS))
+
+    def _search_for_modes(self, beta: float) -> None:
+        """Search, and again from what was found for as long as that finds more."""
+        slopes: modes.Slopes = self._slopes
+        if not self._hmc:
+            slopes = partial(modes.numerical_slopes, self._risks_at)
+        self.tallies["searched"] = np.array(beta)
+        while True:
+            known, colder = self._modes, _LOOK_AHEAD * beta
+            found = modes.search(self._starts(known), self._risks_at, slopes, colder)
+            self.fitted = {k: v for k, v in self.fitted.items() if k not in _MODE_KEYS}
+            self.fitted |= zip(_MODE_KEYS, found or (), strict=False)
+            if not found or (known and len(found.points) <= len(known.points)):
+                return
+
+    def _starts(self, known: Modes | None) -> Tensor:
+        """For a search: the chains, points further in, and what is known already."""
+        position = self.state.position
+        if not self._hmc:  # each of its gradients takes many evaluations
+            position = position[::8]
+        starts = [position, known.points if known else position.mean(0, keepdim=True)]
+        # Chains keep to a shell, from which a narrow mode further in is out of sight.
+        outer = position.repeat(self._sampler.search_starts if known else 1, 1)
+        inward, blend = uniform_like(outer[:, 0].expand(2, -1), self.generator)
+        centres = blend[:, None] * starts[1].mean(0)
+        offsets = outer - position.mean(0)
+        if known and self._target.dim > sweep.MOST_DIM_TO_HOP:
+            # Offsets point at the known modes, and their random sums between those.
+            first, second = normal_like(outer[:, :1].expand(2, -1, -1), self.generator)
+            others = offsets.roll(len(position) // 2, 0)
+            sums = (first * offsets + second * others)[len(position) :]
+            offsets = torch.cat([offsets[: len(position)], sums])
+        starts.append(centres + inward[:, None] * offsets)
+        if self.best_known is not None:
+            starts.append(self._turned(self.best_known[None]))
+        return torch.cat(starts)
+
+    def _whitened(self, position: Tensor) -> Tensor:
+        return position @ self.fitted["axes"].T if "axes" in self.fitted else position
+
+    def _turned(self, whitened: Tensor) -> Tensor:
+        axes = self.fitted.get("axes")
+        return whitened.contiguous() if axes is None else whitened @ axes
+
+    def _batches(self, points: Tensor) -> tuple[Tensor, ...]:
+        return points.split(max(3 * self.count, 256))
+
+    def _risks_at(self, points: Tensor) -> Tensor:
+        batches = self._batches(self._whitened(points))
+        return torch.cat([self._target.risk(batch) for batch in batches])
+
+    def _slopes(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        _, risks, gradients = zip(
+            *map(self._state_at, self._batches(points)), strict=True
+        )
+        return torch.cat(risks), torch.cat(gradients)
+
+    def _evaluate(self, position: Tensor) -> State:
+        state = self._state_at(position)
+        plausible = position.norm(dim=1) < math.sqrt(position.shape[1]) + _FAR_OUT
+        self._met_nan |= (plausible & ~(state.risk > -math.inf)).any()
+        return state
+
+    def _state_at(self, position: Tensor) -> State:
+        if not self._hmc:
+            return State(position, self._target.risk(self._whitened(position)))
+        risk, gradient = self._target.risk_and_gradient(self._whitened(position))
+        assert gradient is not None
+        return State(position, risk, self._turned(gradient))
