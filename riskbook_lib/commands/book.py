@@ -10,7 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from riskbook_lib.publishing import _parameters
-from riskbook_lib.publishing._book import BookError, chapter_paths, require
+from riskbook_lib.publishing._book import (
+    ROOT_VARIABLE,
+    BookError,
+    chapter_paths,
+    require,
+)
+from riskbook_lib.publishing._long_runs import KEPT_VARIABLE, REMADE_VARIABLE
 
 PROFILES = ("quick", "full")
 Given = Iterable[tuple[str, str]]  # parameters' names, with their values as text
@@ -29,6 +35,14 @@ class Chapter:
     def kept_in(self, out: Path) -> Path:
         """The folder for long runs, finished or not, which outlives a failure."""
         return out.absolute() / f"{self.name}.kept"
+
+    def variables(self, out: Path, results: Path) -> dict[str, str]:
+        """What tells the running chapter where to read, keep and write long runs."""
+        return {
+            ROOT_VARIABLE: str(self.root.absolute()),
+            KEPT_VARIABLE: str(self.kept_in(out)),
+            REMADE_VARIABLE: str(results.absolute()),
+        }
 
     @cached_property
     def title(self) -> str:

@@ -14,25 +14,19 @@ import matplotlib
 
 from riskbook_lib.commands.book import Chapter
 from riskbook_lib.commands.environment import variables
-from riskbook_lib.commands.progress import showing
 from riskbook_lib.publishing import LongRuns
-from riskbook_lib.publishing._book import ROOT_VARIABLE, BookError
-from riskbook_lib.publishing._long_runs import KEPT_VARIABLE, REMADE_VARIABLE
+from riskbook_lib.publishing._book import BookError
 from riskbook_lib.publishing._text import NO_PAGE_VARIABLE
-from riskbook_lib.sampling.run.status_line import PROGRESS_VARIABLE
+from riskbook_lib.sampling.run.status_line import relaying
 
 
 def remake(chapter: Chapter, overrides: dict[str, Any], out: Path) -> list[Path]:
     """Run `chapter` until it has made the runs that `remake` names; give the files."""
     matplotlib.use("agg")
-    places = {
-        REMADE_VARIABLE: str(out.absolute() / "results"),
-        KEPT_VARIABLE: str(chapter.kept_in(out)),
-        ROOT_VARIABLE: str(chapter.root.absolute()),
-    }
+    places = chapter.variables(out, results=out / "results")
     with (
-        showing() as progress,
-        variables(places | {PROGRESS_VARIABLE: progress, NO_PAGE_VARIABLE: "1"}),
+        relaying() as progress,
+        variables(places | progress | {NO_PAGE_VARIABLE: "1"}),
         redirect_stdout(io.StringIO()),  # what a chapter prints is for its page
         _as_main(chapter.defaults | overrides) as names,
     ):

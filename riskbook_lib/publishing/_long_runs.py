@@ -23,11 +23,11 @@ import numpy as np
 
 import riskbook_lib as rb
 from riskbook_lib._files import UnusableFile
-from riskbook_lib.publishing import _parameters, _progress, _results, _workers
+from riskbook_lib.publishing import _parameters, _results, _workers
 from riskbook_lib.publishing._book import LIBRARY, book_root, chapter_paths, require
 from riskbook_lib.publishing._parameters import as_text
 from riskbook_lib.publishing._results import Provenance
-from riskbook_lib.sampling.run.status_line import duration
+from riskbook_lib.sampling.run.status_line import StatusLine, duration, heading
 
 if TYPE_CHECKING:
     from riskbook_lib.sampling.estimates.curve import Curve
@@ -180,7 +180,7 @@ class LongRuns:
             raise RuntimeError(
                 f"Another run is making {name} in {folder}. Wait for it, or stop it."
             ) from None
-        with lock, _progress.heading(self._heading(name)):
+        with lock, heading(self._heading(name)):
             try:
                 yield folder, blank
             except UnusableFile as error:
@@ -190,13 +190,13 @@ class LongRuns:
 
     def _heading(self, name: str) -> str:
         place = self._remade.index(name) + 1
-        heading = f"{name} ({place} of {len(self._remade)}"
+        text = f"{name} ({place} of {len(self._remade)}"
         later = [_results.stored_path(self._chapter, n) for n in self._remade[place:]]
         # Only a guide, so a stored result that cannot be read must not stop its remake.
         with suppress(OSError, ValueError):
             if seconds := sum(_results.read_provenance(p).seconds for p in later):
-                heading += f"; the rest last took {duration(seconds)}"
-        return heading + ")"
+                text += f"; the rest last took {duration(seconds)}"
+        return text + ")"
 
     def _deliver(self, name: str, value: Any, provenance: Provenance) -> Any:
         """Write the result and read it back, so that it is just what will be stored."""
@@ -213,19 +213,18 @@ def _make_parts(
     missing = {path: call for path, call in calls.items() if not path.exists()}
     if not missing:
         return
-    _progress.report(f"{len(calls) - len(missing)} of {len(calls)} cases")
+    kept, total = len(calls) - len(missing), len(calls)
     began = last = time.monotonic()
-    finished = _workers.each(partial(_costed, compute), missing, spread=len(calls) > 1)
-    with closing(finished):  # so that a failed write stops the workers too
-        for count, (path, (arrays, cost)) in enumerate(finished, start=1):
+    finished = _workers.each(partial(_costed, compute), missing, spread=total > 1)
+    # Closing `finished` stops the workers, should a write fail.
+    with closing(finished), closing(StatusLine("")) as line:
+        line.show(f"{kept} of {total} cases", kept / total)
+        for done, (path, (arrays, cost)) in enumerate(finished, start=kept + 1):
             # Time since the last case ended, so that these add up to the wall time.
             now = time.monotonic()
             _results.write(path, arrays, replace(blank, seconds=now - last, **cost))
-            last, left = now, len(missing) - count
-            time_left = duration((now - began) / count * left)
-            _progress.report(
-                f"{len(calls) - left} of {len(calls)} cases, {time_left} left"
-            )
+            last, left = now, duration((now - began) / (done - kept) * (total - done))
+            line.show(f"{done} of {total} cases, {left} left", done / total)
 
 
 def _costed(

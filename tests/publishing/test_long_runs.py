@@ -14,8 +14,8 @@ from filelock import FileLock
 from tiny_book import write_chapter
 
 import riskbook_lib as rb
-from riskbook_lib.commands import progress
 from riskbook_lib.commands.build.status import stored_results
+from riskbook_lib.commands.environment import variables
 from riskbook_lib.publishing import (
     LongRuns,
     _results,
@@ -23,6 +23,7 @@ from riskbook_lib.publishing import (
     stored_result,
 )
 from riskbook_lib.publishing._book import BookError
+from riskbook_lib.sampling.run import status_line
 
 FIXTURES = Path(__file__).parent / "results-version-1"
 
@@ -275,8 +276,7 @@ def test_damaged_pickled_and_later_files_are_named(root):
 def test_the_status_names_the_run_and_the_time_left(root, monkeypatch, capsys):
     shutil.copytree(FIXTURES, root / "book/results/tiny")
     monkeypatch.delenv("RISKBOOK_PROGRESS")
-    monkeypatch.setattr(progress, "_REFRESH", 0.01)
-    monkeypatch.setattr(progress, "_LOG_REFRESH", 0)
+    monkeypatch.setattr(status_line, "_LOG_REFRESH", 0.01)
     said = ""
 
     def wait_for_the_line(seed):
@@ -288,8 +288,7 @@ def test_the_status_names_the_run_and_the_time_left(root, monkeypatch, capsys):
             time.sleep(0.01)
         return {"seed": seed}
 
-    with progress.showing() as file:
-        monkeypatch.setenv("RISKBOOK_PROGRESS", file)
+    with status_line.relaying() as progress, variables(progress):
         runs().arrays("one", wait_for_the_line, data="", cases=[{}, {"seed": 1}])
     assert said.startswith("one (1 of 2; the rest last took ")
-    assert said.splitlines()[-1].endswith(" s left")
+    assert "): 1 of 2 cases, " in said and " s left\n" in said

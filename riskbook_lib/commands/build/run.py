@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from secrets import token_hex
-from typing import Any, ClassVar
+from typing import Any
 
 import nbformat
 import papermill
@@ -24,12 +24,11 @@ from nbclient.exceptions import DeadKernelError
 from riskbook_lib.commands.book import Chapter
 from riskbook_lib.commands.build.fingerprint import data_folder, fingerprint
 from riskbook_lib.commands.build.folders import replacing
-from riskbook_lib.commands.progress import showing
-from riskbook_lib.publishing._book import ROOT_VARIABLE, BookError
+from riskbook_lib.commands.environment import variables
+from riskbook_lib.publishing._book import BookError
 from riskbook_lib.publishing._figures import FOLDER_VARIABLE
-from riskbook_lib.publishing._long_runs import KEPT_VARIABLE, REMADE_VARIABLE
 from riskbook_lib.publishing._text import mark_of
-from riskbook_lib.sampling.run.status_line import PROGRESS_VARIABLE
+from riskbook_lib.sampling.run.status_line import relaying
 
 _FORMAT = 1
 # The command has given the advice on an unusable GPU, which would now fail a build.
@@ -100,14 +99,8 @@ class Run:
         with replacing(self.folder) as new:
             nbformat.write(chapter.notebook(self.overrides), new / chapter.ipynb)
             (new / "figures").mkdir()
-            variables = {
-                FOLDER_VARIABLE: str(new / "figures"),
-                REMADE_VARIABLE: str(new / "results"),
-                KEPT_VARIABLE: str(chapter.kept_in(self.folder.parent)),
-                ROOT_VARIABLE: str(chapter.root.absolute()),
-            }
             try:
-                notebook = _papermill(self, new, variables)
+                notebook = _papermill(self, new)
             except papermill.PapermillExecutionError as error:
                 shutil.copy(new / chapter.ipynb, failed)
                 trace = "\n".join(error.traceback) or f"{error.ename}: {error.evalue}"
@@ -131,8 +124,6 @@ class Run:
 class _Kernel(AsyncKernelManager):
     """Runs this Python, even if the user has registered another as "python3"."""
 
-    variables: ClassVar[dict[str, str]] = {}
-
     def __init__(self, **options: Any) -> None:
         native = KernelSpecManager(kernel_dirs=[])
         super().__init__(kernel_spec_manager=native, **options)
@@ -140,19 +131,15 @@ class _Kernel(AsyncKernelManager):
             self.transport = "ipc"
             self.ip = os.path.join(tempfile.gettempdir(), f"riskbook-{token_hex(4)}")
 
-    async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-        await super().start_kernel(env=os.environ | self.variables, **options)
 
-
-def _papermill(run: Run, folder: Path, variables: dict[str, str]) -> Any:
+def _papermill(run: Run, folder: Path) -> Any:
     # On a new machine this builds the font cache, which warns if done in a chapter.
     import matplotlib.font_manager  # noqa: F401
 
     ipynb = run.chapter.ipynb
-    if data := data_folder():
-        variables["RISKBOOK_DATA"] = data
-    with contextlib.chdir(folder), showing() as progress:
-        variables[PROGRESS_VARIABLE] = progress
+    places = run.chapter.variables(run.folder.parent, results=folder / "results")
+    places |= {FOLDER_VARIABLE: str(folder / "figures"), "RISKBOOK_DATA": data_folder()}
+    with relaying() as progress, variables(places | progress), contextlib.chdir(folder):
         notebook = papermill.execute_notebook(
             ipynb,
             ipynb,
@@ -162,7 +149,7 @@ def _papermill(run: Run, folder: Path, variables: dict[str, str]) -> Any:
             progress_bar=sys.stderr.isatty() and {"leave": False},
             shutdown_kernel="immediate",  # else Ctrl-C ends in the kernel's traceback
             request_save_on_cell_execute=False,
-            kernel_manager_class=type("Kernel", (_Kernel,), {"variables": variables}),
+            kernel_manager_class=_Kernel,
         )
     # papermill returns as if all were well after Ctrl-C or sys.exit().
     if any(cell.metadata.papermill.status != "completed" for cell in notebook.cells):

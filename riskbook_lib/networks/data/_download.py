@@ -8,7 +8,7 @@ from typing import Any
 from filelock import FileLock
 
 from riskbook_lib.networks.data._files import cache_folder
-from riskbook_lib.sampling.run.status_line import is_silent, status_file
+from riskbook_lib.sampling.run.status_line import shows_bar
 
 _PATIENCE = 60  # seconds for which a server may say nothing
 
@@ -35,7 +35,7 @@ def _retrieve(url: str, target: Path, md5: str, limit: int) -> None:
     import pooch
 
     # A build names a status file, and takes anything on stderr for a warning.
-    quiet = is_silent() or status_file() is not None
+    quiet = not shows_bar()
     pooch.get_logger().disabled = quiet
     as_stored = {"Accept-Encoding": "identity"}  # the checksum is the packed file's
     fetch = pooch.HTTPDownloader(not quiet, timeout=_PATIENCE, headers=as_stored)
