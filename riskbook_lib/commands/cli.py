@@ -211,11 +211,11 @@ def _run(root: Path, options: argparse.Namespace) -> None:
     chapter = find_chapter(root, options.chapter)
     given = chapter.on_device(options.device) + options.given
     overrides = chapter.overrides(options.profile, given)
-    from riskbook_lib.commands.build.run import Run
+    from riskbook_lib.commands.build.run import ChapterRun
     from riskbook_lib.commands.build.user_style import style_variables
 
     style = style_variables(options.style)
-    run = Run(chapter, overrides, options.out / chapter.name)
+    run = ChapterRun(chapter, overrides, options.out / chapter.name)
     with variables(style), _running(chapter, overrides, options):
         run.execute()
     for remark in run.warnings() + run.misses():

@@ -15,7 +15,7 @@ from tiny_book import write_book, write_chapter
 from riskbook_lib.commands.book import find_chapter
 from riskbook_lib.commands.build import jobs
 from riskbook_lib.commands.build.folders import replacing
-from riskbook_lib.commands.build.run import Run
+from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.commands.cli import main
 
 
@@ -147,7 +147,7 @@ def test_ledger_holds_the_runs_claim(tiny):
 
 
 def test_damaged_run_is_not_current(built):
-    run = Run(find_chapter(built, "tiny"), {}, built / "out/chapters/tiny")
+    run = ChapterRun(find_chapter(built, "tiny"), {}, built / "out/chapters/tiny")
     assert run.is_current()
     (run.folder / "figures/waves/2.webp").unlink()
     assert not run.is_current()
@@ -200,7 +200,7 @@ while not pathlib.Path({other!r}).exists():
     assert status == 1
     assert "broken failed" in said and "ValueError: met" in said
     chapter = find_chapter(tmp_path, "tiny")
-    assert Run(chapter, {}, tmp_path / "out/chapters/tiny").is_current()
+    assert ChapterRun(chapter, {}, tmp_path / "out/chapters/tiny").is_current()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of allocations")

@@ -7,7 +7,7 @@ import shutil
 import torch
 
 from riskbook_lib.commands.book import find_chapter
-from riskbook_lib.commands.build.run import Run
+from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.commands.build.status import status
 
 VERSION_1 = '{"format": 1, "date": "2001-02-03", "machine": {"Processor": "Abacus"}}'
@@ -22,7 +22,9 @@ def test_page_gives_the_runs_time_and_versions(tiny):
 
 
 def test_each_run_keeps_the_machine_that_made_it(tiny, tmp_path):
-    runs = [Run(find_chapter(tiny, "tiny"), {}, tmp_path / name) for name in "abcde"]
+    runs = [
+        ChapterRun(find_chapter(tiny, "tiny"), {}, tmp_path / name) for name in "abcde"
+    ]
     for run in runs:
         shutil.copytree(tiny / "out/chapters/tiny", run.folder)
     (tmp_path / "b/machine.json").write_text(VERSION_1)

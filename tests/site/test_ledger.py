@@ -5,7 +5,7 @@ import pytest
 
 from riskbook_lib.commands.book import chapters
 from riskbook_lib.commands.build.outline import ELSEWHERE, locate
-from riskbook_lib.commands.build.run import Run
+from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.publishing import _claims, claim
 from riskbook_lib.publishing._book import ROOT
 
@@ -26,7 +26,7 @@ def miss(monkeypatch):
 
 @pytest.mark.parametrize("chapter", chapters(ROOT).values(), ids=lambda c: c.name)
 def test_each_value_fails_its_row_when_shifted_past_its_range(site, chapter, miss):
-    run = Run(chapter, {}, site.parent / "chapters" / chapter.name)
+    run = ChapterRun(chapter, {}, site.parent / "chapters" / chapter.name)
     for row in run.marks("claim"):
         if row["verdict"] == "not yet run":
             continue
@@ -43,7 +43,7 @@ def test_each_value_fails_its_row_when_shifted_past_its_range(site, chapter, mis
 
 @pytest.mark.parametrize("chapter", chapters(ROOT).values(), ids=lambda c: c.name)
 def test_each_row_has_its_place_in_the_outline_of_its_source(site, chapter):
-    run = Run(chapter, {}, site.parent / "chapters" / chapter.name)
+    run = ChapterRun(chapter, {}, site.parent / "chapters" / chapter.name)
     rows = [row for row in run.marks("claim") if row["source"] in _claims.SOURCES]
     lost = [r["place"] for r in rows if locate(r["source"], r["place"])[1] == ELSEWHERE]
     assert lost == [], "reword these, or add them to commands/build/outline.py"

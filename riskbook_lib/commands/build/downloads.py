@@ -10,7 +10,7 @@ import nbformat
 
 from riskbook_lib import __version__
 from riskbook_lib.commands.build.repository import Repository
-from riskbook_lib.commands.build.run import Run
+from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.publishing._book import LIBRARY, ROOT
 
 ARCHIVE, PDF = "riskbook.tar.gz", "riskbook.pdf"
@@ -55,7 +55,7 @@ def _source_only(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return member
 
 
-def write_notebooks(run: Run, html: Path, repository: Repository | None) -> None:
+def write_notebooks(run: ChapterRun, html: Path, repository: Repository | None) -> None:
     """The chapter to download, and the copy for Colab."""
     ipynb, site = run.chapter.ipynb, repository.site if repository else None
     notebook = run.chapter.notebook(run.overrides)

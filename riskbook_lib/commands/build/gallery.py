@@ -8,12 +8,12 @@ from typing import Any
 from PIL import Image
 
 from riskbook_lib.commands.build.page import figure_id
-from riskbook_lib.commands.build.run import Run
+from riskbook_lib.commands.build.run import ChapterRun
 
 _THUMBNAIL_PIXELS = (560, 420)
 
 
-def gallery(runs: list[Run]) -> str:
+def gallery(runs: list[ChapterRun]) -> str:
     """Markdown for a page one folder below the site's root."""
     sections = []
     for run in runs:
@@ -23,7 +23,7 @@ def gallery(runs: list[Run]) -> str:
     return "\n\n".join(sections)
 
 
-def write_thumbnails(run: Run, html: Path) -> None:
+def write_thumbnails(run: ChapterRun, html: Path) -> None:
     for mark in run.marks("figure"):
         path = html / _thumbnail(run, mark)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,11 +33,11 @@ def write_thumbnails(run: Run, html: Path) -> None:
         small.save(path, quality=75)
 
 
-def _thumbnail(run: Run, mark: dict[str, Any]) -> str:
+def _thumbnail(run: ChapterRun, mark: dict[str, Any]) -> str:
     return f"thumbnails/{run.chapter.name}/{mark['name']}.webp"
 
 
-def _card(run: Run, mark: dict[str, Any]) -> str:
+def _card(run: ChapterRun, mark: dict[str, Any]) -> str:
     place = f"../notebooks/{run.chapter.path.stem}.html#{figure_id(mark)}"
     image = f'<img src="../{_thumbnail(run, mark)}" alt="{escape(mark["alt"])}">'
     moves = ' <span class="rb-moves">slider</span>' if "readouts" in mark else ""

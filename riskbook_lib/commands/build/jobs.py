@@ -5,11 +5,11 @@ import os
 import sys
 from concurrent.futures import ProcessPoolExecutor, as_completed
 
-from riskbook_lib.commands.build.run import Run
+from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.commands.build.status import stamp
 
 
-def refresh(runs: list[Run], jobs: int) -> None:
+def refresh(runs: list[ChapterRun], jobs: int) -> None:
     """Run each chapter whose output is stale, and say how it went."""
     stale = []
     for run in runs:
@@ -39,7 +39,7 @@ def _share_cores(jobs: int) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (cores or 1) // jobs)))
 
 
-def _execute(run: Run) -> str:
+def _execute(run: ChapterRun) -> str:
     run.execute()
     stamp(run)
     return f"ran in {run.record['seconds']:.0f} s"

@@ -7,7 +7,7 @@ from typing import Any
 
 from riskbook_lib.commands.build.links import from_another_page
 from riskbook_lib.commands.build.outline import locate
-from riskbook_lib.commands.build.run import Run
+from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.publishing._claims import OWN_SOURCE, SOURCES, TESTED
 from riskbook_lib.publishing._text import markdown_table
 
@@ -19,7 +19,7 @@ _NONE = "No chapter here checks it."
 Row = dict[str, Any]
 
 
-def ledger_parts(runs: list[Run]) -> dict[str, str]:
+def ledger_parts(runs: list[ChapterRun]) -> dict[str, str]:
     """Markdown for each of the ledger's placeholders."""
     rows = [_row(run, claim) for run in runs for claim in run.marks("claim")]
     rows.sort(key=lambda row: row["order"])
@@ -37,7 +37,7 @@ def ledger_parts(runs: list[Run]) -> dict[str, str]:
     return parts
 
 
-def _row(run: Run, claim: Row) -> Row:
+def _row(run: ChapterRun, claim: Row) -> Row:
     chapter = run.chapter
     words = {
         key: _with_full_stop(from_another_page(claim[key], chapter.ipynb))

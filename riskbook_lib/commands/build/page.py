@@ -15,13 +15,13 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from riskbook_lib.commands.build.downloads import ARCHIVE_LINK
 from riskbook_lib.commands.build.links import from_another_page, link_equations
 from riskbook_lib.commands.build.repository import Repository
-from riskbook_lib.commands.build.run import Run
+from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.publishing._text import mark_of
 
 _FOLDS = {"ranges": "Show the parameters' ranges", "hide-input": "Show plotting code"}
 
 
-def page(run: Run, repository: Repository | None) -> Any:
+def page(run: ChapterRun, repository: Repository | None) -> Any:
     """The notebook that Sphinx is to render for this run."""
     # The parameters cell already holds the values that papermill injects after it.
     cells = [
@@ -51,7 +51,7 @@ def figure_id(mark: dict[str, Any]) -> str:
     return f"rb-{mark['name']}"
 
 
-def opening_figure(run: Run) -> dict[str, Any] | None:
+def opening_figure(run: ChapterRun) -> dict[str, Any] | None:
     """The figure marked as such, or else the first."""
     return max(run.marks("figure"), key=lambda mark: mark["opening"], default=None)
 
@@ -96,7 +96,7 @@ def _tags(cell: Any) -> set[str]:
     return set(cell.metadata.get("tags", []))
 
 
-def _lift_opening_figure(cells: list[Any], run: Run) -> None:
+def _lift_opening_figure(cells: list[Any], run: ChapterRun) -> None:
     """Move it to under the title and the question, and leave a link in its place."""
     mark = opening_figure(run)
     if not (mark and mark["opening"]):
@@ -118,7 +118,7 @@ def _fold(cell: Any) -> str:
     return next((words for tag, words in _FOLDS.items() if tag in _tags(cell)), "")
 
 
-def _lay_out(cells: list[Any], run: Run) -> Iterator[Any]:
+def _lay_out(cells: list[Any], run: ChapterRun) -> Iterator[Any]:
     for fold, neighbours in groupby(cells, _fold):
         group = list(neighbours)
         for cell in group:
@@ -132,7 +132,7 @@ def _lay_out(cells: list[Any], run: Run) -> Iterator[Any]:
             yield from _details("code", fold, [code])
 
 
-def _with_outputs(cell: Any, run: Run, show_code: bool) -> Iterator[Any]:
+def _with_outputs(cell: Any, run: ChapterRun, show_code: bool) -> Iterator[Any]:
     """The cell's code, if shown, and then its outputs in the order they came."""
     pieces = [new_code_cell(cell.source)] if show_code else []
     for output in cell.outputs:

@@ -39,7 +39,7 @@ _QUIET_START = (
 
 
 @dataclass(frozen=True)
-class Run:
+class ChapterRun:
     """The folder that a run of `chapter` wrote, or is to write."""
 
     chapter: Chapter
@@ -132,7 +132,7 @@ class _Kernel(AsyncKernelManager):
             self.ip = os.path.join(tempfile.gettempdir(), f"riskbook-{token_hex(4)}")
 
 
-def _papermill(run: Run, folder: Path) -> Any:
+def _papermill(run: ChapterRun, folder: Path) -> Any:
     # On a new machine this builds the font cache, which warns if done in a chapter.
     import matplotlib.font_manager  # noqa: F401
 

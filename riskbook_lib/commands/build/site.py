@@ -25,7 +25,7 @@ from riskbook_lib.commands.build.jobs import refresh
 from riskbook_lib.commands.build.ledger import ledger_parts
 from riskbook_lib.commands.build.page import figure_markdown, opening_figure, page
 from riskbook_lib.commands.build.repository import Repository
-from riskbook_lib.commands.build.run import Run, plain
+from riskbook_lib.commands.build.run import ChapterRun, plain
 from riskbook_lib.commands.build.status import status, stored_results
 from riskbook_lib.commands.environment import device_variables, variables
 from riskbook_lib.publishing._book import BookError
@@ -51,7 +51,7 @@ def build(
         find_chromium()
     named = {find_chapter(root, name) for name in only}
     runs = [
-        Run(
+        ChapterRun(
             chapter,
             chapter.overrides(profile, chapter.on_device(device)),
             out / "chapters" / chapter.name,
@@ -97,7 +97,12 @@ def _read_yaml(path: Path) -> Any:
 
 
 def _stage_pages(
-    root: Path, source: Path, runs: list[Run], profile: str, preview: bool, pdf: bool
+    root: Path,
+    source: Path,
+    runs: list[ChapterRun],
+    profile: str,
+    preview: bool,
+    pdf: bool,
 ) -> None:
     """Copy the pages that run nothing, with what the runs contribute to them."""
     shutil.copytree(root / "book", source / "book", ignore=lambda *_: ["results"])
@@ -114,7 +119,7 @@ def _stage_pages(
 
 
 def _stage_chapters(
-    source: Path, runs: list[Run], repository: Repository | None
+    source: Path, runs: list[ChapterRun], repository: Repository | None
 ) -> None:
     (source / "notebooks").mkdir()
     for run in runs:

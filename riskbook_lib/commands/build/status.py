@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from riskbook_lib import __version__
-from riskbook_lib.commands.build.run import Run
+from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.publishing._results import Provenance, read_provenance
 from riskbook_lib.publishing._text import markdown_table
 from riskbook_lib.publishing._workers import resolve_quietly
@@ -18,7 +18,7 @@ _FILE = "machine.json"
 _PACKAGES = ("torch", "numpy", "scipy", "matplotlib")
 
 
-def stamp(run: Run) -> None:
+def stamp(run: ChapterRun) -> None:
     """Note this machine in a run just made: a later build may reuse it on another."""
     from riskbook_lib.sampling.devices import describe, resolve_device
 
@@ -36,7 +36,7 @@ def stamp(run: Run) -> None:
     (run.folder / _FILE).write_text(json.dumps(record, indent=1))
 
 
-def status(runs: list[Run], profile: str) -> str:
+def status(runs: list[ChapterRun], profile: str) -> str:
     """Markdown for a page one folder below the site's root."""
     machines: list[dict[str, str]] = []
     rows = []
@@ -80,7 +80,7 @@ def _cost(run: Provenance) -> str:
     return f"{(run.cpu_seconds if on_cpu else run.seconds) / 60:,.1f} on {name}"
 
 
-def _stamp_of(run: Run) -> dict[str, Any]:
+def _stamp_of(run: ChapterRun) -> dict[str, Any]:
     try:
         record = json.loads((run.folder / _FILE).read_text())
     except (OSError, ValueError):
