@@ -1,18 +1,14 @@
 """The `riskbook` command."""
 
 import argparse
-import importlib.metadata
 import io
 import json
 import re
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
-from urllib.request import url2pathname
 
 from riskbook_lib.commands.book import PROFILES, Chapter, chapters, find_chapter
 from riskbook_lib.commands.environment import (
@@ -41,35 +37,17 @@ def main(arguments: Sequence[str] | None = None, root: Path = ROOT) -> int:
         print(f"riskbook: {error}", file=sys.stderr)
         return 1
     except ModuleNotFoundError as error:
-        advice = _installation_advice(error.name)
-        print(f"riskbook: {error.name} is not installed. {advice}", file=sys.stderr)
+        extra = _EXTRAS.get(str(error.name).partition(".")[0], "book")
+        print(
+            f"riskbook: {error.name} is not installed. Run: pip install "
+            f'"SOURCE[{extra}]", where SOURCE is the clone or file of Riskbook.',
+            file=sys.stderr,
+        )
         return 1
     except KeyboardInterrupt:
         print("riskbook: interrupted. Earlier output is untouched.", file=sys.stderr)
         return 130
     return 0
-
-
-def _installation_advice(module: str | None) -> str:
-    """How to add an extra. The name alone would send pip to an index that lacks it."""
-    extra = _EXTRAS.get(str(module).partition(".")[0], "book")
-    try:
-        record = importlib.metadata.distribution("riskbook").read_text(
-            "direct_url.json"
-        )
-        origin = json.loads(record or "")
-        url = origin["url"]
-    except (ImportError, KeyError, ValueError):
-        return (
-            f'Run: pip install "SOURCE[{extra}]", where SOURCE is the clone or the '
-            "wheel that Riskbook came from."
-        )
-    if vcs := origin.get("vcs_info"):
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
-    if origin.get("dir_info", {}).get("editable"):
-        clone = url2pathname(urlparse(url).path)
-        return f"Run: pip install -e {shlex.quote(f'{clone}[{extra}]')}"
-    return f"Run: pip install {shlex.quote(f'riskbook[{extra}] @ {url}')}"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -233,9 +211,11 @@ def _remake(root: Path, options: argparse.Namespace) -> None:
         raise BookError(
             f"{chapter.name} has no long runs. Choose from: {', '.join(others)}"
         )
-    # As `riskbook run` takes them, so that a provenance's command can be reused.
-    names = options.names + [text for name, text in options.given if name == "remake"]
-    asked = [("remake", ",".join(filter(None, names)) or "all")]
+    if "remake" in dict(options.given):
+        raise BookError(
+            f"Name long runs without -p: riskbook remake {chapter.name} NAME"
+        )
+    asked = [("remake", ",".join(options.names) or "all")]
     overrides = chapter.parse(chapter.on_device(options.device) + options.given + asked)
     from riskbook_lib.commands.remake import remake
 

@@ -271,30 +271,17 @@ def test_only_abandoned_scratch_folders_are_removed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("origin", "advice"),
-    [
-        ({"url": "file:///r.whl"}, "'riskbook[book] @ file:///r.whl'"),
-        (
-            {"url": "ssh://host/r", "vcs_info": {"vcs": "git", "commit_id": "ab12"}},
-            "'riskbook[book] @ git+ssh://host/r@ab12'",
-        ),
-        ({"url": "file:///a%20b", "dir_info": {"editable": True}}, "-e '/a b[book]'"),
-        ({}, '"SOURCE[book]"'),
-    ],
+    ("line", "package", "extra"),
+    [("list", "jupytext", "book"), ("run tiny --scheduler x", "distributed", "dask")],
 )
-def test_advice_for_a_missing_package_names_where_riskbook_came_from(
-    riskbook, tmp_path, monkeypatch, origin, advice
+def test_a_missing_package_is_named_with_its_extra(
+    riskbook, tmp_path, monkeypatch, line, package, extra
 ):
     write_chapter(tmp_path, "")
-    record = tmp_path / "site/riskbook-0.1.dist-info/direct_url.json"
-    record.parent.mkdir(parents=True)
-    record.write_text(json.dumps(origin))
-    record.with_name("METADATA").write_text("Name: riskbook\nVersion: 0.1\n")
-    monkeypatch.syspath_prepend(tmp_path / "site")
-    monkeypatch.setitem(sys.modules, "jupytext", None)
-    status, said = riskbook("list")
+    monkeypatch.setitem(sys.modules, package, None)
+    status, said = riskbook(line)
     assert status == 1
-    assert f"jupytext is not installed. Run: pip install {advice}" in said
+    assert f'{package} is not installed. Run: pip install "SOURCE[{extra}]"' in said
 
 
 def test_measure_is_a_command(riskbook):

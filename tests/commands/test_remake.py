@@ -64,9 +64,15 @@ def test_all_runs_are_made_by_default(tmp_path):
 
 def test_remake_carries_on_from_a_failed_run(tmp_path):
     # The run fails in the second case, and the remake would fail in the first.
-    fragile = ["-p", "word", "fragile", "-p", "remake", "first"]
-    assert main(["run", "tiny", *fragile, "-p", "flag", "true"], tmp_path) == 1
-    assert main(["remake", "tiny", *fragile, "-p", "n", "7"], tmp_path) == 0
+    fragile = ["-p", "word", "fragile"]
+    assert (
+        main(
+            ["run", "tiny", *fragile, "-p", "remake", "first", "-p", "flag", "true"],
+            tmp_path,
+        )
+        == 1
+    )
+    assert main(["remake", "tiny", "first", *fragile, "-p", "n", "7"], tmp_path) == 0
     made = _results.read(tmp_path / "_build/runs/results/tiny/first.npz")
     assert made["n"].tolist() == [3, 7]
 
@@ -75,6 +81,7 @@ def test_remake_carries_on_from_a_failed_run(tmp_path):
     ("line", "messages"),
     [
         ("frist", ["cannot remake 'frist'. Did you mean 'first'?"]),
+        ("-p remake first", ["riskbook remake tiny NAME"]),
         ("first -p n 9999", ["n is 9999"]),
         ("first --device abacus", ["'abacus' is not a device"]),
         ("first -p word fragile", ["again to resume", "in count", "it broke"]),
