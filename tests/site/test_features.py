@@ -99,9 +99,6 @@ def test_page_opens_with_its_figure_and_folds_the_rest(page):
     assert [text.index(part) for part in shown] == sorted(map(text.index, shown))
     for hidden in ("check_parameters", "def draw", "Multiply by", "Twice the count is"):
         assert hidden not in text
-    assert "−1\xa0±\xa02, top-5" in text
-    assert "The least is −2" in text
-    assert page.locator(".rb-whole:has(.math)").last.text_content().endswith(".")
     assert "claim(" not in page.locator("article").text_content()
     page.get_by_text("Show solution").click()
     expect(page.get_by_text("Twice the count is 6")).to_be_visible()

@@ -1,21 +1,16 @@
 """A Sphinx extension that shows plain Markdown as it was meant."""
 
 import re
-from itertools import pairwise
 from typing import Any
 
 from docutils import nodes
 from sphinx.transforms import SphinxTransform
 from sphinx.util.logging import getLogger
 
-_UNBROKEN = r" ± |\(not trusted\)|\([−\d.]+ to [−\d.]+\)"
-
 
 def setup(app: Any) -> dict[str, bool]:
     app.add_transform(_RegisterAnchors)
     app.connect("doctree-read", _leave_equations_as_written)
-    app.connect("doctree-read", _typeset_numbers)
-    app.connect("doctree-read", _keep_punctuation_with_its_maths)
     app.connect("doctree-resolved", _unlink_absent_pages)
     return {"parallel_read_safe": True}
 
@@ -25,32 +20,6 @@ def _leave_equations_as_written(app: Any, doctree: Any) -> None:
     for equation in doctree.findall(nodes.math_block):
         equation["nowrap"] = True
         equation[:] = [nodes.Text(rf"\[{equation.astext()}\]")]
-
-
-def _typeset_numbers(app: Any, doctree: Any) -> None:
-    """Give them true minus signs, and let no line break inside an error or interval."""
-    texts = list(doctree.findall(nodes.Text))
-    for before, text in pairwise([nodes.Text(""), *texts]):
-        if isinstance(text.parent, nodes.paragraph | nodes.strong):
-            # After a formula or a link, a hyphen joins two words.
-            starts_word = text.parent[0] is text or before.isspace()
-            start = r"(?<![^\s(])" if starts_word else r"(?<=[\s(])"
-            new = re.sub(start + r"-(?=\d)", "−", text)
-            new = re.sub(_UNBROKEN, lambda found: found[0].replace(" ", "\xa0"), new)
-            if new != text:
-                text.parent.replace(text, nodes.Text(new))
-
-
-def _keep_punctuation_with_its_maths(app: Any, doctree: Any) -> None:
-    """A browser may break a line after any formula, even before a full stop."""
-    for maths in list(doctree.findall(nodes.math)):
-        parent = maths.parent
-        at = parent.index(maths)
-        after = parent[at + 1] if at + 1 < len(parent) else None
-        if isinstance(after, nodes.Text) and (marks := re.match(r"[.,;:?)]+", after)):
-            whole = nodes.inline(classes=["rb-whole"])
-            parent[at : at + 2] = [whole, nodes.Text(after[marks.end() :])]
-            whole += [maths, nodes.Text(marks[0])]
 
 
 class _RegisterAnchors(SphinxTransform):
