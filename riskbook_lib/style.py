@@ -17,7 +17,7 @@ GREY = "#767676"
 COLOURS = [BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK]
 
 # `riskbook run --style` names a file here, whose settings come after ours.
-_FILE_VARIABLE = "_RISKBOOK_STYLE"
+FILE_VARIABLE = "_RISKBOOK_STYLE"
 
 
 def use() -> None:
@@ -48,7 +48,7 @@ def use() -> None:
             "pdf.fonttype": 42,  # journals refuse the default, Type 3
         }
     )
-    if path := os.environ.get(_FILE_VARIABLE):
+    if path := os.environ.get(FILE_VARIABLE):
         from matplotlib import style
 
         style.use(path)

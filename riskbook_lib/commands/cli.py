@@ -13,6 +13,7 @@ from typing import Any
 from riskbook_lib.commands.book import PROFILES, Chapter, chapters, find_chapter
 from riskbook_lib.commands.environment import (
     device_variables,
+    style_variables,
     variables,
     worker_variables,
 )
@@ -190,7 +191,6 @@ def _run(root: Path, options: argparse.Namespace) -> None:
     given = chapter.on_device(options.device) + options.given
     overrides = chapter.overrides(options.profile, given)
     from riskbook_lib.commands.build.run import ChapterRun
-    from riskbook_lib.commands.build.user_style import style_variables
 
     style = style_variables(options.style)
     run = ChapterRun(chapter, overrides, options.out / chapter.name)

@@ -1,10 +1,13 @@
-"""The devices and workers of a command, which reach its chapters as variables."""
+"""The devices, workers and style of a command, which reach chapters as variables."""
 
+import logging
 import os
+import shutil
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from riskbook_lib.publishing import _workers
 from riskbook_lib.publishing._book import BookError
@@ -50,3 +53,30 @@ def device_variables(requested: Iterable[str | None]) -> dict[str, str]:
         print(f"Note: {warning.message}", file=sys.stderr)
     # Even on a CPU, a backward pass or an optimiser starts any card that it can see.
     return {} if "cuda" in kinds else {"CUDA_VISIBLE_DEVICES": "-1"}
+
+
+def style_variables(path: Path | None) -> dict[str, str]:
+    """Refuse a matplotlib style with a bad line, or whose font or TeX is absent."""
+    if path is None:
+        return {}
+    import matplotlib
+    from matplotlib.font_manager import FontProperties, findfont
+
+    from riskbook_lib.style import FILE_VARIABLE
+
+    def refuse(record: logging.LogRecord) -> bool:
+        raise ValueError(record.getMessage())
+
+    # matplotlib only logs a bad line, and carries on.
+    (log := logging.getLogger("matplotlib")).addFilter(refuse)
+    try:
+        with matplotlib.rc_context(fname=path):
+            if not matplotlib.rcParams["text.usetex"]:
+                findfont(FontProperties(), fallback_to_default=False)
+            elif not shutil.which("latex"):
+                raise ValueError("text.usetex needs latex, which is not installed")
+    except (OSError, ValueError) as error:
+        raise BookError(f"--style {path} cannot be used: {error}") from None
+    finally:
+        log.removeFilter(refuse)
+    return {FILE_VARIABLE: str(path.absolute())}

@@ -41,15 +41,18 @@ def test_style_lies_over_ours_and_may_crop_a_slider(run, tmp_path):
     ("content", "message"),
     [
         (None, "No such file"),
-        (b"", "sets nothing"),
+        (b"text.usetex: True", "needs latex"),
         (b"font.size: 9\nfont.sise: 9", "Bad key font.sise"),
         (b"font.size: big", "line 1"),
         (b"font.size 9", "Missing colon"),
-        (b"font.family: No Such Font", "'No Such Font' not found"),
+        (b"font.family: No Such Font", "Failed to find font No Such Font"),
         (b"\x89PNG\xff", "decode"),
     ],
 )
-def test_bad_style_is_refused_before_the_run(run, tmp_path, capsys, content, message):
+def test_bad_style_is_refused_before_the_run(
+    run, tmp_path, capsys, monkeypatch, content, message
+):
+    monkeypatch.setenv("PATH", str(tmp_path))
     if content is not None:
         (tmp_path / "mine.mplstyle").write_bytes(content)
     assert run() == 1
