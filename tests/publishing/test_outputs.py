@@ -110,7 +110,9 @@ def test_ledger_marks_stored_rows_and_counts_only_tests_of_the_sources(outputs):
     claim("paper", "Untried", verdict="not yet run", **words)
     claim("book", "Ours", verdict="passed", stored=True, **words, **check)
     chapter = SimpleNamespace(title="One", ipynb="01-one.ipynb")
-    parts = ledger_parts([SimpleNamespace(chapter=chapter, marks=lambda _: outputs)])
+    parts = ledger_parts(
+        [SimpleNamespace(chapter=chapter, marks=lambda _: outputs)], {}
+    )
     assert parts["ledger tally"] == (
         "This build checked 2 entries: 0 replicated, 0 corrected, 0 not replicated, "
         "1 answered, 1 inconclusive. Stored runs lie behind 1 of them."

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from tiny_book import OUTLINE
 
 from riskbook_lib.commands.book import chapters
-from riskbook_lib.commands.build.outline import ELSEWHERE, locate
+from riskbook_lib.commands.build.ledger import ELSEWHERE, locate
 from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.publishing import _claims, claim
 from riskbook_lib.publishing._book import ROOT
@@ -45,5 +46,9 @@ def test_each_value_fails_its_row_when_shifted_past_its_range(site, chapter, mis
 def test_each_row_has_its_place_in_the_outline_of_its_source(site, chapter):
     run = ChapterRun(chapter, {}, site.parent / "chapters" / chapter.name)
     rows = [row for row in run.marks("claim") if row["source"] in _claims.SOURCES]
-    lost = [r["place"] for r in rows if locate(r["source"], r["place"])[1] == ELSEWHERE]
-    assert lost == [], "reword these, or add them to commands/build/outline.py"
+    lost = [
+        r["place"]
+        for r in rows
+        if locate(OUTLINE, r["source"], r["place"])[1] == ELSEWHERE
+    ]
+    assert lost == [], "reword these, or add them to book/outline.yml"

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import matplotlib.pyplot as plt
 import pytest
 from PIL import Image, ImageDraw
+from tiny_book import OUTLINE
 
+from riskbook_lib.commands.build.ledger import ELSEWHERE, locate
 from riskbook_lib.commands.build.links import from_another_page, link_equations
-from riskbook_lib.commands.build.outline import ELSEWHERE, locate
 from riskbook_lib.commands.build.page import figure_markdown, opening_figure
 from riskbook_lib.publishing._panels import gutters
 
@@ -65,9 +66,9 @@ def test_links_hold_on_another_page():
 )
 def test_places_sort_as_in_the_source_with_an_unknown_one_last(source, places):
     places = places.split("|")
-    keys = [locate(source, place) for place in places]
+    keys = [locate(OUTLINE, source, place) for place in places]
     assert keys == sorted(set(keys))
-    assert locate(source, places[-1])[1] == ELSEWHERE
+    assert locate(OUTLINE, source, places[-1])[1] == ELSEWHERE
 
 
 @pytest.mark.parametrize(("flags", "chosen"), [([0, 1, 0], 1), ([0, 0], 0)])

@@ -9,6 +9,8 @@ import yaml
 
 from riskbook_lib.publishing._book import LIBRARY, ROOT
 
+OUTLINE = yaml.safe_load((ROOT / "book/outline.yml").read_text("utf-8"))
+
 HEADER = """\
 # ---
 # jupyter:
@@ -159,6 +161,7 @@ def write_book(root, code=EVERYTHING, **parameters):
     set_repository(root, "")
     for name in ("gallery", "ledger", "references", "status"):
         shutil.copy(ROOT / "book" / f"{name}.md", root / "book")
+    shutil.copy(ROOT / "book/outline.yml", root / "book")
     (root / "_toc.yml").write_text(TOC)
     (root / "book/index.md").write_text(
         "# Tiny\n\n<!-- insert: opening figure tiny -->\n"

@@ -6,7 +6,6 @@ from itertools import groupby
 from typing import Any
 
 from riskbook_lib.commands.build.links import from_another_page
-from riskbook_lib.commands.build.outline import locate
 from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.publishing._claims import OWN_SOURCE, SOURCES, TESTED
 from riskbook_lib.publishing._text import markdown_table
@@ -15,13 +14,15 @@ _COLUMNS = ["Place", "Statement", "We get", "Verdict", "Evidence"]
 _STORED = ' <span class="rb-stored">stored run</span>'
 _FIGURE = r"\b(Fig\.|[Ff]igure|Animation|[Tt]able\b)"
 _NONE = "No chapter here checks it."
+ELSEWHERE = "Elsewhere"
 
 Row = dict[str, Any]
+Outline = dict[str, dict[str, list[str]]]  # as in book/outline.yml
 
 
-def ledger_parts(runs: list[ChapterRun]) -> dict[str, str]:
+def ledger_parts(runs: list[ChapterRun], outline: Outline) -> dict[str, str]:
     """Markdown for each of the ledger's placeholders."""
-    rows = [_row(run, claim) for run in runs for claim in run.marks("claim")]
+    rows = [_row(run, claim, outline) for run in runs for claim in run.marks("claim")]
     rows.sort(key=lambda row: row["order"])
     by_source = {s: [row for row in rows if row["source"] == s] for s in SOURCES}
     _name_rows(rows)
@@ -37,7 +38,19 @@ def ledger_parts(runs: list[ChapterRun]) -> dict[str, str]:
     return parts
 
 
-def _row(run: ChapterRun, claim: Row) -> Row:
+def locate(outline: Outline, source: str, place: str) -> tuple[tuple[int, str], str]:
+    """A key to sort by, and the section. Of several places, the first named counts."""
+    sections = outline.get(source, {})
+    patterns = [(name, pattern) for name in sections for pattern in sections[name]]
+    matches = [
+        (found.start(), (rank, found[0].lower()), section)
+        for rank, (section, pattern) in enumerate(patterns)
+        if (found := re.search(pattern, place, re.IGNORECASE))
+    ]
+    return min(matches)[1:] if matches else ((len(patterns), ""), ELSEWHERE)
+
+
+def _row(run: ChapterRun, claim: Row, outline: Outline) -> Row:
     chapter = run.chapter
     words = {
         key: _with_full_stop(from_another_page(claim[key], chapter.ipynb))
@@ -45,7 +58,7 @@ def _row(run: ChapterRun, claim: Row) -> Row:
     }
     anchor = f"#{claim['at']}" if claim["at"] else ""
     link = f"[{chapter.title}](../notebooks/{chapter.ipynb}{anchor})"
-    order, section = locate(claim["source"], claim["place"])
+    order, section = locate(outline, claim["source"], claim["place"])
     return claim | words | {"link": link, "order": order, "section": section}
 
 

@@ -106,7 +106,7 @@ def _stage_pages(
 ) -> None:
     """Copy the pages that run nothing, with what the runs contribute to them."""
     shutil.copytree(root / "book", source / "book", ignore=lambda *_: ["results"])
-    parts = ledger_parts(runs)
+    parts = ledger_parts(runs, _read_yaml(root / "book" / "outline.yml"))
     parts |= {"gallery": gallery(runs), "status": status(runs, profile)}
     parts["stored results"] = stored_results(root)
     parts["downloads"] = downloads(pdf)
