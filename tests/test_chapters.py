@@ -41,12 +41,12 @@ def test_plain_papermill_sees_every_parameter(chapter, tmp_path):
 @each_chapter
 def test_every_number_has_a_range_that_is_checked_first(chapter):
     cells = [cell for cell in chapter.notebook({}).cells if cell.cell_type == "code"]
-    assert cells[1].source == chapter.ranges_source
+    assert cells[1].source == chapter.source_of("ranges")
     remade = [("remake", "all")] if "remake" in chapter.defaults else []
     for name, default in chapter.defaults.items():
         if type(default) in (int, float):
             with pytest.raises(BookError, match=rf"\b{name} is -1\b"):
-                chapter.parse([*remade, (name, "-1")])
+                chapter.overrides("quick", [*remade, (name, "-1")])
 
 
 @pytest.mark.parametrize(
@@ -60,14 +60,14 @@ def test_every_number_has_a_range_that_is_checked_first(chapter):
 )
 def test_range_ends_where_the_chapter_stops_working(name, parameter, last, beyond):
     chapter = chapters(ROOT)[name]
-    assert chapter.parse([(parameter, str(last))]) == {parameter: last}
+    assert chapter.overrides("quick", [(parameter, str(last))]) == {parameter: last}
     with pytest.raises(BookError, match=f"{parameter} is {beyond}"):
-        chapter.parse([(parameter, str(beyond))])
+        chapter.overrides("quick", [(parameter, str(beyond))])
 
 
 @each_chapter
 def test_sampling_chapter_takes_seed_and_device(chapter):
-    code = source(chapter, "code").replace(chapter.ranges_source, "")
+    code = source(chapter, "code").replace(chapter.source_of("ranges"), "")
     if re.search(r"import torch|\b(risk_entropy|\w*Landscape)\(", code):
         assert {"seed", "device"} <= set(chapter.defaults)
     if "default_rng" in code:

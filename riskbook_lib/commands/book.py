@@ -1,6 +1,7 @@
 """The book's chapters, and the parameters that a command gives them."""
 
 import ast
+import copy
 import math
 import re
 from collections.abc import Iterable
@@ -46,7 +47,7 @@ class Chapter:
 
     @cached_property
     def title(self) -> str:
-        cells = [c.source for c in self._read().cells if c.cell_type == "markdown"]
+        cells = [c.source for c in self._notebook.cells if c.cell_type == "markdown"]
         heading = re.search(r"^# (.+)", "\n".join(cells), re.MULTILINE)
         return heading[1] if heading else self.name
 
@@ -56,12 +57,14 @@ class Chapter:
 
     def overrides(self, profile: str, given: Given = ()) -> dict[str, Any]:
         """The profile's parameters, then those given as text, each checked."""
-        profiles = self._read().metadata.get("riskbook", {}).get("profiles", {})
+        profiles = self._notebook.metadata.get("riskbook", {}).get("profiles", {})
         for declared in profiles:
             require(declared, PROFILES, f"{self.path.name} declares an unknown profile")
         preset = profiles.get(profile, {})
         texts = [(name, _parameters.as_text(value)) for name, value in preset.items()]
-        return self.parse([*texts, *given])
+        values = self.parse([*texts, *given])
+        exec(self.source_of("ranges"), self.defaults | values)
+        return values
 
     def on_device(self, device: str | None) -> list[tuple[str, str]]:
         """What --device gives this chapter, which may have no use for one."""
@@ -69,39 +72,42 @@ class Chapter:
 
     def parse(self, given: Given) -> dict[str, Any]:
         """Values for parameters given as text, if the chapter takes them."""
-        values = {name: self._parse(name, text) for name, text in dict(given).items()}
-        exec(self.ranges_source, self.defaults | values)
-        return values
+        return {name: self._parse(name, text) for name, text in dict(given).items()}
 
-    @property
-    def ranges_source(self) -> str:
-        cells = _parameters.code_cells(self.path)
-        return "\n".join(code for options, code in cells if '"ranges"' in options)
+    def source_of(self, tag: str) -> str:
+        cells = self._notebook.cells
+        return "\n".join(c.source for c in cells if tag in c.metadata.get("tags", []))
 
     def notebook(self, overrides: dict[str, Any]) -> Any:
         """The chapter as a notebook whose parameters cell holds `overrides`."""
-        notebook = self._read()
-        # ast counts columns in bytes.
-        lines = _parameters.parameters_source(self.path).encode().split(b"\n")
-        for name, node in reversed(_parameters.default_nodes(self.path).items()):
+        notebook = copy.deepcopy(self._notebook)
+        cell = next(cell for cell in notebook.cells if cell.cell_type == "code")
+        lines = cell.source.encode().split(b"\n")  # ast counts columns in bytes
+        for name, node in reversed(_parameters.default_nodes(cell.source).items()):
             if name in overrides:
                 first, last = node.lineno - 1, node.end_lineno - 1
                 head = lines[first][: node.col_offset]
                 tail = lines[last][node.end_col_offset :]
                 lines[first : last + 1] = [head + repr(overrides[name]).encode() + tail]
-        cell = next(cell for cell in notebook.cells if cell.cell_type == "code")
         cell.source = b"\n".join(lines).decode()
         # Without this, JupyterLab would pair a downloaded notebook with a script.
         notebook.metadata.pop("jupytext", None)
         return notebook
 
-    def _read(self) -> Any:
+    @cached_property
+    def _notebook(self) -> Any:
         import jupytext
 
-        notebook = jupytext.read(self.path, fmt="py:percent")
+        notebook, file = jupytext.read(self.path, fmt="py:percent"), self.path.name
         if notebook.metadata.get("kernelspec", {}).get("name") != "python3":
+            raise BookError(f"{file} needs a python3 kernelspec in its header")
+        first = next((c for c in notebook.cells if c.cell_type == "code"), None)
+        if first is None or "parameters" not in first.metadata.get("tags", []):
+            raise BookError(f"Tag the first code cell of {file} 'parameters'")
+        if len(self.defaults) != len(ast.parse(first.source).body):
             raise BookError(
-                f"{self.path.name} needs a python3 kernelspec in its header"
+                f"The parameters cell of {file} may hold only lines of the form "
+                "name = literal, and the next cell must not begin with one"
             )
         return notebook
 

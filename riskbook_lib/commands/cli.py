@@ -19,7 +19,6 @@ from riskbook_lib.commands.environment import (
 )
 from riskbook_lib.commands.measure import options as measure_options
 from riskbook_lib.publishing._book import ROOT, BookError
-from riskbook_lib.publishing._parameters import parameters_source
 
 _BUILD = Path("_build")
 _EXTRAS = {"dask": "dask", "distributed": "dask", "playwright": "pdf", "pypdf": "pdf"}
@@ -157,7 +156,7 @@ def _list(root: Path, options: argparse.Namespace) -> None:
             times |= {name: f"{s:.0f} s {where}" for name, s in measured.items()}
     for name, chapter in chapters(root).items():
         print(f"{name}: {chapter.title} ({times.get(name, 'not timed yet')})")
-        for line in parameters_source(chapter.path).splitlines():
+        for line in chapter.source_of("parameters").splitlines():
             print(f"    {line}")
         for parameter, value in chapter.overrides("full").items():
             print(f"    --profile full sets {parameter} = {value!r}")

@@ -70,6 +70,7 @@ def test_overrides_are_written_into_the_parameters_cell(chapter):
     [
         ("n = 3 ", "n = 1 + 2 ", "name = literal"),
         ("n = 3 ", "import os ", "name = literal"),
+        ("print(n)", "print(n", "01-tiny.py, line"),
         ('tags=["parameters"]', "", "Tag the first code cell"),
         ("name: python3", "name: other", "python3 kernelspec"),
         ("n: 1000", "m: 1000", "no parameter 'm'"),
