@@ -667,7 +667,7 @@ replicas = ("mnist-entropy", "learning-curves", "cifar-entropy", "stability")
 cpu_hours, gpu_minutes, cards = np.zeros(2), np.zeros(2), set()
 for (chapter, _), run in stored_provenance().items():
     group = 0 if chapter in replicas else 1
-    if "(cpu" in run.hardware:
+    if run.on_cpu:
         cpu_hours[group] += run.cpu_seconds / 3600
     else:
         gpu_minutes[group] += run.seconds / 60

@@ -37,6 +37,11 @@ class Provenance:
     seconds: float
     cpu_seconds: float
 
+    @property
+    def on_cpu(self) -> bool:
+        """Whether no GPU took part, so that `cpu_seconds` is the run's cost."""
+        return all("(cpu" in device for device in self.hardware.split("; "))
+
 
 def stored_path(chapter: str, name: str) -> Path:
     return book_root() / "book" / "results" / chapter / f"{name}.npz"

@@ -105,7 +105,11 @@ def test_a_result_records_its_commit_and_the_status_page_lists_it(root, monkeypa
 
 @pytest.mark.parametrize(
     ("hardware", "cost"),
-    [("Xeon (cpu, 1 thread)", "| 4.0 on Xeon |"), ("H100", "| 2.0 on H100 |")],
+    [
+        ("Xeon (cpu, 1 thread)", "| 4.0 on Xeon"),
+        ("H100", "| 2.0 on H100 |"),
+        ("H100; Xeon (cpu, 1 thread)", "| 2.0 on H100; Xeon"),
+    ],
 )
 def test_the_status_page_gives_cpu_time_or_a_gpus_wall_time(root, hardware, cost):
     made = _results.Provenance("", "", {}, 0, hardware, {}, "2027-01-02", 120, 240)

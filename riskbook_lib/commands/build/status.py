@@ -9,7 +9,7 @@ from typing import Any
 
 from riskbook_lib import __version__
 from riskbook_lib.commands.build.run import ChapterRun
-from riskbook_lib.publishing._results import Provenance, read_provenance
+from riskbook_lib.publishing._results import read_provenance
 from riskbook_lib.publishing._text import markdown_table
 from riskbook_lib.publishing._workers import resolve_quietly
 
@@ -61,23 +61,14 @@ def status(runs: list[ChapterRun], profile: str) -> str:
 
 
 def stored_results(root: Path) -> str:
-    paths = sorted((root / "book" / "results").glob("*/*.npz"))
-    made = {f"`{p.parent.name}/{p.stem}`": read_provenance(p) for p in paths}
-    rows = [
-        [
-            name,
-            _cost(each),
-            f"<time>{each.date}</time>",
-            each.versions.get("commit", "none recorded"),
-        ]
-        for name, each in made.items()
-    ]
+    rows = []
+    for path in sorted((root / "book" / "results").glob("*/*.npz")):
+        made = read_provenance(path)
+        minutes = (made.cpu_seconds if made.on_cpu else made.seconds) / 60
+        cost, date = f"{minutes:,.1f} on {made.hardware}", f"<time>{made.date}</time>"
+        commit = made.versions.get("commit", "none recorded")
+        rows.append([f"`{path.parent.name}/{path.stem}`", cost, date, commit])
     return markdown_table(["Result", "Minutes", "Date", "Commit"], rows)
-
-
-def _cost(run: Provenance) -> str:
-    name, on_cpu, _ = run.hardware.partition(" (cpu")
-    return f"{(run.cpu_seconds if on_cpu else run.seconds) / 60:,.1f} on {name}"
 
 
 def _stamp_of(run: ChapterRun) -> dict[str, Any]:
