@@ -30,7 +30,7 @@ _OPENED_BY = {
         "Open it with riskbook_lib.publishing.stored_result.",
     ),
 }
-_DAMAGE = (
+DAMAGE = (
     ArithmeticError,
     AttributeError,  # a member that is not an array is read as bytes
     EOFError,
@@ -132,7 +132,7 @@ class Format:
     def _reporting_damage(self, path: str | PathLike[str]) -> Iterator[None]:
         try:
             yield
-        except _DAMAGE as error:
+        except DAMAGE as error:
             problem = f"is damaged or is not a {self.noun} ({error})"
             raise UnusableFile(path, problem, self.remedy) from error
 

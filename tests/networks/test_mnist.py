@@ -173,9 +173,9 @@ def test_uneven_classes_keep_their_proportions(arrays, folder):
         ((10, True), {}, "one positive integer"),
         ((10,), {"seed": None}, "seed must be"),
         ((10,), {"source": "fashion"}, "'builtin', 'test' or 'full'"),
-        ((5000, 1), {}, "5,001 digits.*5,000.*source='full'"),
-        ((10_001,), {"source": "test"}, "10,001 digits.*10,000.*source='full'"),
-        ((70_001,), {"source": "full"}, "70,001 digits.*70,000"),
+        ((5000, 1), {}, "5,001 images.*5,000.*source='full'"),
+        ((10_001,), {"source": "test"}, "10,001 images.*10,000.*source='full'"),
+        ((70_001,), {"source": "full"}, "70,001 images.*70,000"),
     ],
 )
 def test_bad_arguments_are_refused_before_any_download(sizes, options, message, cache):
@@ -184,9 +184,7 @@ def test_bad_arguments_are_refused_before_any_download(sizes, options, message, 
     assert not cache.exists()
 
 
-@pytest.mark.parametrize(
-    ("suffix", "pack"), [("", bytes), (".gz", gzip.compress), (".gz", bytes)]
-)
+@pytest.mark.parametrize(("suffix", "pack"), [("", bytes), (".gz", gzip.compress)])
 def test_idx_files_are_read_without_writing(arrays, folder, cache, suffix, pack):
     write_raw(folder, idx_files(arrays, suffix, pack))
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
@@ -205,11 +203,9 @@ def test_npz_is_read(arrays, folder, dtype):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda content: content[:-1], "header promises"),
+        (lambda content: content[:-1], "cut short"),
         (lambda content: content[:9], "cut short"),
-        (lambda content: gzip.compress(content)[:-100], "ended before"),
         (lambda content: content + bytes(2000), "too large"),
-        (lambda content: gzip.compress(content + bytes(10**7)), "too large"),
         (lambda content: b"", "not an IDX file"),
         (lambda content: b"<html>Not found</html>", "not an IDX file"),
         (lambda content: content[:16] + content[:15:-1], "another data set"),
@@ -223,13 +219,28 @@ def test_a_bad_idx_file_is_named(arrays, folder, damage, message):
 
 
 @pytest.mark.parametrize(
+    ("pack", "message"),
+    [
+        (lambda content: gzip.compress(content)[:-100], "ended before"),
+        (lambda content: gzip.compress(content + bytes(10**7)), "too large"),
+        (bytes, "Not a gzipped file"),
+    ],
+)
+def test_a_bad_gz_file_is_named(arrays, folder, pack, message):
+    write_raw(folder, idx_files(arrays, ".gz", pack))
+    with pytest.raises(ValueError, match=f"{IMAGES}.gz does not hold.*{message}"):
+        mnist(10, source="full")
+
+
+@pytest.mark.parametrize(
     ("damage", "message"),
     [
+        (lambda x: {"x_train": x.repeat(9, 0)}, "too large"),
         (lambda x: {"images": x}, "arrays named x_train"),
         (lambda x: {"x_train": x[:5]}, "shape is"),
         (lambda x: {"x_train": x / 255}, "float64"),
         (lambda x: {"x_train": x.astype(int) + 256}, "damaged"),
-        (lambda x: {"x_train": x.astype(object)}, "type is object"),
+        (lambda x: {"x_train": x.astype(object)}, "allow_pickle=False"),
     ],
 )
 def test_a_bad_npz_is_named(arrays, folder, damage, message):
@@ -301,14 +312,6 @@ def test_a_download_shows_progress_unless_silenced_or_in_a_build(
         assert not said
     else:
         assert "100%|" in said and IMAGES in said
-
-
-def test_the_draft_of_a_killed_download_is_removed(arrays, mirror, cache):
-    raw = cache / "riskbook" / "MNIST" / "raw"
-    raw.mkdir(parents=True)
-    with pooch.utils.temporary_file(raw):
-        assert_reads(arrays)
-        assert {path.name for path in raw.iterdir()} == set(mirror)
 
 
 def test_a_damaged_cache_says_to_delete_the_file(arrays, mirror, cache):

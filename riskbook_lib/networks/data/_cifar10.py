@@ -15,7 +15,7 @@ from riskbook_lib.networks.data._splits import Split
 _MEANS, _DEVIATIONS = [0.4914, 0.4822, 0.4465], [0.2470, 0.2435, 0.2616]
 _FOLDER, _ARCHIVE, _NPZ = "cifar-10-batches-py", "cifar-10-python.tar.gz", "cifar10.npz"
 _LAYOUTS = f"{_FOLDER}/, {_ARCHIVE} or {_NPZ}"
-_URL = f"https://www.cs.toronto.edu/~kriz/{_ARCHIVE}"
+_MIRROR = "https://www.cs.toronto.edu/~kriz/"
 _ARCHIVE_MD5 = "c58f30108f718f92721af3b95e74349a"
 _BATCH_LIMIT, _ARCHIVE_LIMIT = 35_000_000, 200_000_000  # bytes
 
@@ -64,20 +64,12 @@ def cifar10(*sizes: int, part: str, seed: int = 0, shuffle: bool = True) -> list
     """
     if part not in _PARTS:
         raise ValueError(f"part must be 'train' or 'test', not {part!r}.")
-    _splits.check_request("cifar10(1000, 500, part='test')", sizes, seed)
-    if sum(sizes) > _PARTS[part].size:
-        raise ValueError(
-            f"The splits need {sum(sizes):,} images but part={part!r} has "
-            f"{_PARTS[part].size:,}. Ask for fewer."
-        )
+    _splits.check_request(sizes, seed)
+    _splits.check_total(sizes, _PARTS[part].size, f"part={part!r}")
     root = _files.users_folder("CIFAR-10", _LAYOUTS) or _cached_download()
     images, labels = _read_folder(root, part)
-    if sum(sizes) > len(labels):
-        raise ValueError(
-            f"The splits need {sum(sizes):,} images but {root / _NPZ} has only the "
-            f"first {len(labels):,} of part={part!r}. Ask for fewer, or put {_ARCHIVE} "
-            "beside it."
-        )
+    remedy = f", or put {_ARCHIVE} beside it"
+    _splits.check_total(sizes, len(labels), f"x_{part} in {root / _NPZ}", remedy)
     if shuffle:
         chosen = _shuffled(labels, _PARTS[part].head, sizes, seed)
     else:
@@ -134,8 +126,7 @@ def _read_archive(file: Path, md5s: dict[str, str]) -> list[_Arrays]:
     with _files.blaming(file, "CIFAR-10"), tarfile.open(file, "r:*") as archive:
         for member in archive:
             unpacked += tarfile.BLOCKSIZE + member.size
-            if unpacked > _ARCHIVE_LIMIT:
-                raise ValueError(f"it is too large, with over {_ARCHIVE_LIMIT:,} bytes")
+            _files.check_size(unpacked, _ARCHIVE_LIMIT)
             name = member.name.rpartition("/")[2]
             if name in md5s and member.isfile():
                 stream = archive.extractfile(member)
@@ -179,5 +170,5 @@ def _read_npz(file: Path, name: str) -> _Arrays:
 
 def _cached_download() -> Path:
     root = _files.cache_folder()
-    download(root / _ARCHIVE, [_URL], _ARCHIVE_MD5, _ARCHIVE_LIMIT)
+    download(root / _ARCHIVE, [_MIRROR], _ARCHIVE_MD5, _ARCHIVE_LIMIT)
     return root

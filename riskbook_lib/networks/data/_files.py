@@ -1,26 +1,20 @@
 """Find a data set's files, and read them within bounds."""
 
-import gzip
+import math
 import os
 import tarfile
-import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
-_UNREADABLE = (
-    EOFError,
-    NotImplementedError,  # zipfile's word for a damaged method or version
-    ValueError,
-    gzip.BadGzipFile,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+from riskbook_lib._files import DAMAGE, UnusableFile
+
+ROOM_FOR_HEADERS = 1000  # bytes
 
 
 def users_folder(data_set: str, layouts: str) -> Path | None:
@@ -44,39 +38,39 @@ def blaming(file: Path, contents: str) -> Iterator[None]:
     """Report a failure to read as the fault of `file`."""
     try:
         yield
-    except _UNREADABLE as error:
+    except (*DAMAGE, tarfile.TarError) as error:
         remedy = "Replace it with the original file."
         if cache_folder() in file.parents:
             remedy = "Delete it, and it will be downloaded again."
-        raise ValueError(
-            f"{file} does not hold {contents}: {error}. {remedy}"
-        ) from error
+        problem = f"does not hold {contents}: {error}"
+        raise UnusableFile(file, problem, remedy) from error
 
 
-def read_at_most(stream: IO[bytes] | gzip.GzipFile, limit: int) -> bytes:
-    content = stream.read(limit + 1)
-    if len(content) > limit:
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
         raise ValueError(f"it is too large, with over {limit:,} bytes")
+
+
+def read_at_most(stream: Any, limit: int) -> bytes:
+    content = stream.read(limit + 1)
+    check_size(len(content), limit)
     return content
 
 
 def read_npz(file: Path, name: str, shapes: Collection[tuple[int, ...]]) -> np.ndarray:
-    """An array of one of these shapes, as bytes. Its header is checked first."""
-    with zipfile.ZipFile(file) as archive:
-        if f"{name}.npy" not in archive.namelist():
+    """An array of integers that has one of these shapes, as bytes."""
+    with file.open("rb") as stream, NpzFile(stream, allow_pickle=False) as archive:
+        if archive.zip is None or name not in archive:
             raise ValueError("it needs arrays named x_train, y_train, x_test, y_test")
-        with archive.open(f"{name}.npy") as member:
-            if np.lib.format.read_magic(member) != (1, 0):
-                raise ValueError("the array's header is not that of plain integers")
-            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-            if shape not in shapes:
-                raise ValueError(
-                    f"the shape is {shape}, not {' or '.join(map(str, shapes))}"
-                )
-            if dtype.kind not in "iu":
-                raise ValueError(f"the type is {dtype}, not integers from 0 to 255")
-            member.seek(0)
-            values = np.lib.format.read_array(member, allow_pickle=False)
+        as_int64 = 8 * max(map(math.prod, shapes)) + ROOM_FOR_HEADERS
+        check_size(archive.zip.getinfo(f"{name}.npy").file_size, as_int64)
+        values = archive[name]
+    if values.shape not in shapes:
+        raise ValueError(
+            f"the shape is {values.shape}, not {' or '.join(map(str, shapes))}"
+        )
+    if values.dtype.kind not in "iu":
+        raise ValueError(f"the type is {values.dtype}, not integers from 0 to 255")
     if values.min() < 0 or values.max() > 255:
         raise ValueError("the values are damaged, as some lie outside 0 to 255")
     return values.astype(np.uint8, order="C", copy=False)

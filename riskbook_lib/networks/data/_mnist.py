@@ -15,7 +15,7 @@ from riskbook_lib.networks.data._splits import Split
 
 _MEAN, _DEVIATION = [0.1307], [0.3081]
 _LAYOUTS = "MNIST/raw/ or mnist.npz"
-_ROOM_FOR_HEADERS = 1000  # bytes
+_IDX_BYTES = 8  # the format's code for unsigned bytes
 
 
 class _Part(NamedTuple):
@@ -57,14 +57,10 @@ def mnist(*sizes: int, source: str = "builtin", seed: int = 0) -> list[Split]:
     counts = {"builtin": 5_000, "test": test, "full": train + test}
     if source not in tuple(counts):
         raise ValueError(f"source must be 'builtin', 'test' or 'full', not {source!r}.")
-    _splits.check_request("mnist(1000, 500)", sizes, seed)
-    available, full = counts[source], counts["full"]
-    if sum(sizes) > available:
-        raise ValueError(
-            f"The splits need {sum(sizes):,} digits but source={source!r} has "
-            f"{available:,}. Ask for fewer"
-            + (f", or use source='full' ({full:,})." if available < full else ".")
-        )
+    available = counts[source]
+    _splits.check_request(sizes, seed)
+    remedy = "" if source == "full" else f", or use source='full' ({train + test:,})"
+    _splits.check_total(sizes, available, f"source={source!r}", remedy)
 
     images, labels = _builtin() if source == "builtin" else _full()
     images, labels = images[-available:], labels[-available:]  # the test set is last
@@ -133,41 +129,25 @@ def _read_part(file: Path, name: str) -> np.ndarray:
         if file.suffix == ".npz":
             values = _files.read_npz(file, name, [part.shape])
         else:
-            values = _read_idx(file, _size_limit(part))
-        if values.shape != part.shape:
-            raise ValueError(f"the shape is {values.shape}, not {part.shape}")
+            values = _read_idx(file, part.shape)
         _files.check_values(values, part.crc32)
     return values
 
 
-def _size_limit(part: _Part) -> int:
-    return math.prod(part.shape) + _ROOM_FOR_HEADERS
-
-
-def _read_idx(file: Path, limit: int) -> np.ndarray:
-    with file.open("rb") as stream:
-        # Browsers may unpack a download and keep its name, so go by the content.
-        packed = stream.peek(2).startswith(b"\x1f\x8b")
-        unpacked = gzip.GzipFile(fileobj=stream) if packed else stream
-        content = _files.read_at_most(unpacked, limit)
-    if content[:4] not in (b"\0\0\x08\x01", b"\0\0\x08\x03"):
-        raise ValueError("it is not an IDX file of images or labels")
-    start = 4 + 4 * content[3]
-    if len(content) < start:
-        raise ValueError("it is cut short inside its header")
-    shape = struct.unpack(f">{content[3]}I", content[4:start])
-    if len(content) != start + math.prod(shape):
-        raise ValueError(
-            f"it has {len(content):,} bytes where its header promises "
-            f"{start + math.prod(shape):,}"
-        )
-    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
+def _read_idx(file: Path, shape: tuple[int, ...]) -> np.ndarray:
+    header = struct.pack(f">HBB{len(shape)}I", 0, _IDX_BYTES, len(shape), *shape)
+    size = len(header) + math.prod(shape)
+    with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as stream:
+        content = _files.read_at_most(stream, size)
+    if len(content) < size or not content.startswith(header):
+        raise ValueError(f"it is cut short, or is not an IDX file of shape {shape}")
+    return np.frombuffer(content, np.uint8, offset=len(header)).reshape(shape)
 
 
 def _cached_download() -> Path:
     root = _files.cache_folder()
     for part in _PARTS.values():
         file = root / "MNIST" / "raw" / f"{part.file}.gz"
-        urls = [mirror + file.name for mirror in _MIRRORS]
-        download(file, urls, _MD5S[file.name], _size_limit(part))
+        limit = math.prod(part.shape) + _files.ROOM_FOR_HEADERS
+        download(file, _MIRRORS, _MD5S[file.name], limit)
     return root

@@ -1,6 +1,5 @@
 """Share a data set out among disjoint splits."""
 
-import numbers
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,19 +14,23 @@ class Split(NamedTuple):
     y: torch.Tensor
 
 
-def check_request(example: str, sizes: Sequence[int], seed: int) -> None:
-    if not sizes or not all(_is_integer(size, least=1) for size in sizes):
-        raise ValueError(
-            f"Give one positive integer for each split, as in {example}, not {sizes}."
-        )
-    if not _is_integer(seed, least=0):
+def check_request(sizes: Sequence[int], seed: int) -> None:
+    if not sizes or not all(_is_integer(size) and size > 0 for size in sizes):
+        raise ValueError(f"Give one positive integer for each split, not {sizes}.")
+    if not _is_integer(seed) or seed < 0:
         raise ValueError(f"seed must be a non-negative integer, not {seed!r}.")
 
 
-def _is_integer(value: object, least: int) -> bool:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        return False
-    return int(value) >= least
+def _is_integer(value: object) -> bool:
+    return np.issubdtype(type(value), np.integer)
+
+
+def check_total(sizes: Sequence[int], most: int, holder: str, remedy: str = "") -> None:
+    if sum(sizes) > most:
+        raise ValueError(
+            f"The splits need {sum(sizes):,} images but {holder} has {most:,}. "
+            f"Ask for fewer{remedy}."
+        )
 
 
 def interleave_classes(
