@@ -5,8 +5,10 @@ import struct
 import tarfile
 import zipfile
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
+import pooch
 import pytest
 import torch
 from loopback import serving
@@ -81,6 +83,7 @@ def folder(monkeypatch, tmp_path):
         monkeypatch.setitem(_cifar10._PARTS, name, part)
     monkeypatch.setattr(_cifar10, "_MIRROR", (tmp_path / "absent").as_uri())
     monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(pooch.core, "time", SimpleNamespace(sleep=lambda seconds: None))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("RISKBOOK_DATA", str(tmp_path / "data"))
     (tmp_path / "data" / FOLDER).mkdir(parents=True)
@@ -216,8 +219,20 @@ def test_a_download_is_cached_only_when_whole(monkeypatch, tmp_path):
             OSError, match=f"(?s){ARCHIVE}.*by hand.*{address}.*MD5 hash"
         ):
             cifar10(10, part="test")
-        assert {path.name for path in tmp_path.glob("cache/*/*")} <= {"lock"}
+        assert not list(tmp_path.glob("cache/*/*"))
         bodies[ARCHIVE] = whole
         cifar10(10, part="test")
         bodies.clear()
+        assert_reads_everything()
+
+
+def test_a_download_outlasts_three_dropped_connections_and_no_more(monkeypatch):
+    monkeypatch.delenv("RISKBOOK_DATA")
+    monkeypatch.setenv("RISKBOOK_PROGRESS", "0")
+    bodies = {ARCHIVE: archive()}
+    monkeypatch.setattr(_cifar10, "_ARCHIVE_MD5", md5(bodies[ARCHIVE]))
+    with serving(bodies, drops={ARCHIVE: 4 + 3}) as address:
+        monkeypatch.setattr(_cifar10, "_MIRROR", address)
+        with pytest.raises(OSError, match="(?s)Could not download.*Connection broken"):
+            cifar10(10, part="test")
         assert_reads_everything()

@@ -3,6 +3,7 @@ import hashlib
 import struct
 import sys
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pooch
@@ -23,6 +24,7 @@ def cache(monkeypatch, tmp_path):
     """Keep every test away from the real mirrors and the user's own folders."""
     monkeypatch.setattr(_mnist, "_MIRRORS", [])
     monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(pooch.core, "time", SimpleNamespace(sleep=lambda seconds: None))
     monkeypatch.delenv("RISKBOOK_DATA", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache"

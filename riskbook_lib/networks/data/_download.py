@@ -9,6 +9,7 @@ from riskbook_lib.networks.data._files import cache_folder, check_size
 from riskbook_lib.sampling.run.status_line import shows_bar
 
 _PATIENCE = 60  # seconds for which a server may say nothing
+_RETRIES = 3  # for each mirror
 
 
 def download(target: Path, mirrors: Sequence[str], md5: str, limit: int) -> None:
@@ -27,7 +28,7 @@ def download(target: Path, mirrors: Sequence[str], md5: str, limit: int) -> None
 
     registry, causes = {target.name: f"md5:{md5}"}, ""
     for mirror in mirrors:
-        files = pooch.Pooch(target.parent, mirror, registry)
+        files = pooch.Pooch(target.parent, mirror, registry, retry_if_failed=_RETRIES)
         try:
             files.fetch(target.name, downloader=fetch_within_limit)
             return
