@@ -262,6 +262,17 @@ def test_workers_reach_the_kernel_and_must_be_counted(riskbook, tmp_path):
             riskbook(line)
 
 
+def test_chapter_runs_under_a_tmpdir_too_long_for_a_socket(
+    riskbook, tmp_path, monkeypatch
+):
+    (long := tmp_path / (120 * "t")).mkdir()
+    monkeypatch.setenv("TMPDIR", str(long))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    write_chapter(tmp_path, "print(n)")
+    assert riskbook("run tiny")[0] == 0
+    assert outputs(tmp_path / "_build/runs/tiny/01-tiny.ipynb")[0].text == "3\n"
+
+
 def test_only_abandoned_scratch_folders_are_removed(tmp_path):
     for path in (".partial-killed/new/figures", ".partial-mine/thesis"):
         (tmp_path / path).mkdir(parents=True)

@@ -31,6 +31,7 @@ from riskbook_lib.publishing._text import mark_of
 from riskbook_lib.sampling.run.status_line import relaying
 
 _FORMAT = 1
+_LONGEST_SOCKET_FOLDER = 80  # bytes; a socket's whole path may have 103 on macOS
 # The command has given the advice on an unusable GPU, which would now fail a build.
 _QUIET_START = (
     "--IPKernelApp.code_to_run="
@@ -129,7 +130,10 @@ class _Kernel(AsyncKernelManager):
         super().__init__(kernel_spec_manager=native, **options)
         if os.name == "posix":  # a private socket, rather than an open port
             self.transport = "ipc"
-            self.ip = os.path.join(tempfile.gettempdir(), f"riskbook-{token_hex(4)}")
+            folder = tempfile.gettempdir()
+            if len(os.fsencode(folder)) > _LONGEST_SOCKET_FOLDER:
+                folder = "/tmp"
+            self.ip = os.path.join(folder, f"riskbook-{token_hex(4)}")
 
 
 def _papermill(run: ChapterRun, folder: Path) -> Any:
