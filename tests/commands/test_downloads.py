@@ -88,4 +88,5 @@ write_archive(ROOT, pathlib.Path(".."))
 
     packed = contents(archive)
     assert contents(tmp_path / ARCHIVE) == packed
-    assert {"01-tiny.py", "LICENSE", "cli.py"} <= {Path(name).name for name in packed}
+    names = {Path(name).name for name in packed}
+    assert {"01-tiny.py", "LICENSE", "CITATION.cff", "CHANGELOG.md", "cli.py"} <= names

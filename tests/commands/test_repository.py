@@ -93,6 +93,14 @@ def test_workflow_fills_the_branch_that_the_buttons_open(tmp_path):
     assert listing == b"new.ipynb\n"
 
 
-def test_citation_gives_the_librarys_version():
+def test_citation_has_the_librarys_version_and_the_details_of_the_references_page():
     citation = yaml.safe_load((CHECKOUT / "CITATION.cff").read_text("utf-8"))
-    assert citation["version"] == __version__
+    page = (CHECKOUT / "book/references.md").read_text("utf-8")
+    book = citation["preferred-citation"]
+    assert citation["version"] == book["version"] == __version__
+    assert citation["title"] == book["title"]
+    author = book["authors"][0]["name"]
+    assert f"{author}, {book['year']}, *{book['title']}*, version {__version__}" in page
+    for text in citation["references"]:
+        assert f"{text['year']}, *{text['title']}*" in page
+        assert f"({text['url']})" in page

@@ -18,7 +18,8 @@ ARCHIVE_LINK = f'<a href="../{ARCHIVE}" download>Source archive</a>'
 
 _BOOK = ("book", "notebooks", "_config.yml", "_toc.yml")
 # pyproject.toml puts these in the wheel, so that an installed book has them too.
-_PACKAGING = ("pyproject.toml", "README.md", "LICENSE", "Makefile", "environment.yml")
+_PACKAGING = ("pyproject.toml", "Makefile", "environment.yml")
+_DOCUMENTS = ("README.md", "CHANGELOG.md", "CITATION.cff", "LICENSE")
 _INSTALL = f'pip install "./{ARCHIVE}[book]"'
 # Strict about its target, as it is also sought in code, where captions have links.
 _LINK = re.compile(
@@ -40,7 +41,7 @@ def downloads(pdf: bool) -> str:
 def write_archive(root: Path, html: Path) -> None:
     """Pack the library and the book in `root`, laid out as in a clone."""
     members = [LIBRARY, *(root / name for name in _BOOK)]
-    members += [ROOT / name for name in _PACKAGING]
+    members += [ROOT / name for name in (*_PACKAGING, *_DOCUMENTS)]
     with tarfile.open(html / ARCHIVE, "w:gz", compresslevel=6, dereference=True) as tar:
         for path in members:
             tar.add(path, f"riskbook-{__version__}/{path.name}", filter=_source_only)
