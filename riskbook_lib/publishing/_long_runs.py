@@ -24,7 +24,14 @@ import numpy as np
 import riskbook_lib as rb
 from riskbook_lib._files import UnusableFile
 from riskbook_lib.publishing import _parameters, _results, _workers
-from riskbook_lib.publishing._book import LIBRARY, book_root, chapter_paths, require
+from riskbook_lib.publishing._book import (
+    LIBRARY,
+    BookError,
+    book_root,
+    chapter_paths,
+    require,
+)
+from riskbook_lib.publishing._code_digest import code_digest
 from riskbook_lib.publishing._parameters import as_text
 from riskbook_lib.publishing._results import Provenance
 from riskbook_lib.sampling.run.status_line import StatusLine, duration, heading
@@ -59,6 +66,7 @@ class LongRuns:
         self._chapter, self._names = chapter, list(names)
         self._remade = [name for name in names if name in asked or "all" in asked]
         self._used: dict[str, Provenance] = {}
+        self._folders: dict[str, Path] = {}
         self._command = _command(chapter) if asked else ""
         out = Path("_build").absolute()
         self._out = Path(os.environ.get(REMADE_VARIABLE) or out / "results") / chapter
@@ -88,11 +96,12 @@ class LongRuns:
         if clash := settings.keys() & sampler.keys():
             raise ValueError(f"Give {', '.join(clash)} directly, and not in settings.")
         with (
-            self._keeping(name, data, settings | sampler, seed) as (folder, blank),
+            self._keeping(name, make_landscape, data, settings | sampler, seed) as kept,
             _workers.chosen_executor() as executor,
             # Workers are chosen for a whole build, which a warning would fail.
             warnings.catch_warnings(action="ignore", category=IdleWorkersWarning),
         ):
+            folder, blank = kept
             # A finished checkpoint returns at once, having checked the landscape.
             curve = rb.risk_entropy(
                 make_landscape(**settings),
@@ -129,7 +138,7 @@ class LongRuns:
             raise ValueError(f"{name} has no cases. Give at least one.")
         recorded = settings | ({"cases": [dict(c) for c in cases]} if cases else {})
         calls = [{"seed": seed, **settings, **case} for case in cases or [{}]]
-        with self._keeping(name, data, recorded, seed) as (folder, blank):
+        with self._keeping(name, compute, data, recorded, seed) as (folder, blank):
             parts = [folder / f"case-{i}.npz" for i in range(len(calls))]
             _make_parts(compute, dict(zip(parts, calls, strict=True)), blank)
             arrays, provenance = _join(parts)
@@ -160,16 +169,15 @@ class LongRuns:
 
     @contextmanager
     def _keeping(
-        self, name: str, data: str, settings: dict[str, Any], seed: int
+        self, name: str, function: Any, data: str, settings: dict[str, Any], seed: int
     ) -> Iterator[tuple[Path, Provenance]]:
         """The folder that keeps this run, and its provenance but for the cost."""
         from filelock import FileLock, Timeout
 
         identity = json.dumps([data, settings, seed], sort_keys=True, default=_plain)
-        # Other settings get another folder, so trying them destroys nothing.
-        digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-        folder = self._kept / f"{name}-{digest}"
-        folder.mkdir(parents=True, exist_ok=True)
+        # JSON would not tell a key 1 from "1", so the settings count with the code too.
+        code = code_digest(function, sorted(settings.items()))
+        folder = self._folder_for(name, identity, code)
         data, settings, seed = json.loads(identity)
         command = f"{self._command} -p remake {name}"
         date = datetime.now(UTC).date().isoformat()
@@ -187,6 +195,26 @@ class LongRuns:
                 if error.path.resolve().is_relative_to(folder.resolve()):
                     error.add_note(f"To make {name} afresh, delete {folder}")
                 raise
+
+    def _folder_for(self, name: str, identity: str, code: str) -> Path:
+        """Other settings or code get another folder, so that nothing is lost."""
+        stem = f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+        folder, unverified = self._kept / f"{stem}-{code[:12]}", self._kept / stem
+        if name in self._used and self._folders[name] != folder:
+            raise BookError(
+                f"{name} has just been made with other settings or code, and one file "
+                "cannot hold both. Give each run its own name or, to replace it, run "
+                "the cell that makes LongRuns again."
+            )
+        if any(unverified.glob("*.npz")) and not folder.exists():
+            raise BookError(
+                f"{unverified} was kept by a release that did not record its code. "
+                f"If the chapter makes {name} as it did then, rename that folder to "
+                f"{folder.name} to carry on from it. Or move it away, to start afresh."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folders[name] = folder
+        return folder
 
     def _heading(self, name: str) -> str:
         place = self._remade.index(name) + 1
@@ -244,8 +272,7 @@ def _join(parts: list[Path]) -> tuple[_Arrays, Provenance]:
     if odd := [shape for shape in shapes if shape != shapes[0]]:
         raise ValueError(
             f"Every case must return the same names and shapes, but one gave "
-            f"{shapes[0]} and another {odd[0]}. They are kept in {parts[0].parent}: "
-            "delete it once the function is mended."
+            f"{shapes[0]} and another {odd[0]}."
         )
     costs = [_results.read_provenance(path) for path in parts]
     return {key: np.stack([v[key] for v in values]) for key in values[0]}, replace(

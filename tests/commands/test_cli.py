@@ -233,22 +233,26 @@ def test_plain_papermill_runs_the_download_with_live_widgets(tiny, tmp_path):
     assert os.listdir(tmp_path) == ["o.ipynb"]
 
 
-def test_long_runs_outlive_a_killed_kernel_and_reach_the_output(riskbook, tmp_path):
+def test_long_runs_outlive_a_killed_kernel_and_reach_the_output(
+    riskbook, tmp_path, monkeypatch
+):
     code = """import os
 from riskbook_lib.publishing import LongRuns
 runs = LongRuns("tiny", ["counts"], word)
 def count(seed):
-    if flag == (seed == 1): os._exit(1)
-    return {"seed": seed, "n": n}
+    if seed == int(os.environ["FATAL"]): os._exit(1)
+    return {"n": n + seed}
 runs.arrays("counts", count, data="none", cases=[{"seed": 0}, {"seed": 1}])"""
     write_chapter(tmp_path, code)
     # The first run dies in the second case, and the second would die in the first.
-    status, said = riskbook("run tiny -p word all -p flag true")
+    monkeypatch.setenv("FATAL", "1")
+    status, said = riskbook("run tiny -p word all -p n 1000")
     assert (status, "again to resume" in said) == (1, True)
+    monkeypatch.setenv("FATAL", "0")
     status, said = riskbook("run tiny --profile full -p word all")
     assert status == 0, said
     with np.load(tmp_path / "_build/runs/tiny/results/tiny/counts.npz") as made:
-        assert made["n"].tolist() == [3, 1000]
+        assert made["n"].tolist() == [1000, 1001]
         assert b"riskbook run tiny -p n 1000 " in made["header"].tobytes()
 
 

@@ -14,7 +14,8 @@ absent = "IPython ipykernel ipywidgets jupytext nbformat papermill yaml"
 sys.modules.update(dict.fromkeys(absent.split()))
 """
 
-CHAPTER = """import matplotlib.pyplot as plt
+CHAPTER = """import os
+import matplotlib.pyplot as plt
 from riskbook_lib.publishing import LongRuns, claim, explore, say, show
 
 runs = LongRuns("tiny", ["first", "second"], remake)
@@ -26,7 +27,7 @@ explore(lambda k: plt.figure(figsize=(1, 1)), [1, 2], name="live", label="k", **
 claim("post", "§1", says="", found="", verdict="replicated", value=1, within=(0, 2))
 
 def count(seed):
-    if flag == (seed == 1) and word == "fragile":
+    if word == "fragile" and seed == int(os.environ.get("FATAL", 1)):
         raise ValueError("it broke")
     return {"n": n}
 
@@ -62,19 +63,27 @@ def test_all_runs_are_made_by_default(tmp_path):
     assert (dict(os.environ), sys.modules["__main__"]) == before
 
 
-def test_remake_carries_on_from_a_failed_run(tmp_path):
+def test_remake_carries_on_from_a_failed_run_whose_prose_has_changed(
+    tmp_path, monkeypatch
+):
     # The run fails in the second case, and the remake would fail in the first.
     fragile = ["-p", "word", "fragile"]
+    assert main(["run", "tiny", *fragile, "-p", "remake", "first"], tmp_path) == 1
+    monkeypatch.setenv("FATAL", "0")
+    edited = CHAPTER.replace('say("Prose")', 'say("More")\n\n# %%\nsay("prose")')
+    write_chapter(tmp_path, edited.replace("(1, 1)", "(2, 1)"), remake="")
     assert (
-        main(
-            ["run", "tiny", *fragile, "-p", "remake", "first", "-p", "flag", "true"],
-            tmp_path,
-        )
-        == 1
+        main(["remake", "tiny", "first", *fragile, "-p", "width", "2"], tmp_path) == 0
     )
-    assert main(["remake", "tiny", "first", *fragile, "-p", "n", "7"], tmp_path) == 0
     made = _results.read(tmp_path / "_build/runs/results/tiny/first.npz")
-    assert made["n"].tolist() == [3, 7]
+    assert made["n"].tolist() == [3, 3]
+
+
+def test_a_parameter_that_the_run_reads_is_not_answered_from_an_earlier_run(tmp_path):
+    for n in (4, 5):
+        assert main(["remake", "tiny", "first", "-p", "n", str(n)], tmp_path) == 0
+        made = _results.read(tmp_path / "_build/runs/results/tiny/first.npz")
+        assert made["n"].tolist() == [n, n]
 
 
 @pytest.mark.parametrize(

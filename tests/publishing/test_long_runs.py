@@ -1,6 +1,7 @@
 """Stored results: made, kept, resumed and read back."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -140,10 +141,57 @@ def test_a_curve_takes_and_records_a_number_of_chains():
     assert curve.info["chains"] == made.provenance("two").settings["chains"] == 64
 
 
-def test_a_finished_curve_is_kept_but_not_for_another_landscape():
-    assert curve_of(runs()).info["seconds"] == curve_of(runs()).info["seconds"]
+def test_a_finished_curve_is_kept_but_not_for_another_landscape(root, monkeypatch):
+    def read_centre(centre):
+        return bowl(float(os.environ["CENTRE"]))
+
+    monkeypatch.setenv("CENTRE", "1")
+    first = curve_of(runs(), read_centre).info["seconds"]
+    assert curve_of(runs(), read_centre).info["seconds"] == first
+    monkeypatch.setenv("CENTRE", "2")
     with pytest.raises(ValueError, match="(?s)another landscape.*afresh, delete"):
-        curve_of(runs(), lambda centre: bowl(centre + 1))
+        curve_of(runs(), read_centre)
+    risk = curve_of(runs(), lambda centre: bowl(0)).boltzmann_risk(1)
+    assert abs(risk.value - 2 / 3) < 4 * risk.stderr < 8 / 9 - 2 / 3
+
+
+def test_changed_code_is_run_afresh_and_what_the_old_code_made_stays_kept():
+    def make(function):
+        return runs().arrays("one", function, data="")
+
+    first = make(lambda seed: {"value": 1, "at": time.time_ns()})
+    assert make(lambda seed: {"value": 2, "at": time.time_ns()})["value"] == 2
+    assert make(lambda seed: {"value": 1, "at": time.time_ns()}) == first
+
+
+def test_settings_that_json_confuses_are_not_one_run():
+    def kind(seed, table):
+        return {"kind": type(next(iter(table))).__name__}
+
+    for key, name in ((1, "int"), ("1", "str")):
+        assert runs().arrays("one", kind, data="", table={key: 0})["kind"] == name
+
+
+def test_two_different_runs_cannot_have_one_name(root):
+    long_runs = runs()
+    for _ in range(2):
+        long_runs.arrays("one", noise, data="", size=1)
+    for function, size in ((noise, 2), (never, 1)):
+        with pytest.raises(BookError, match="its own name"):
+            long_runs.arrays("one", function, data="", size=size)
+    assert _results.read(root / "_build/results/tiny/one.npz")["values"].shape == (1,)
+
+
+def test_what_a_release_kept_without_its_code_is_used_once_vouched_for(root):
+    earlier = root / "_build/tiny.kept/one-979914bbec68"  # as that release named it
+    earlier.mkdir(parents=True)
+    shutil.copy(FIXTURES / "one.npz", earlier / "case-0.npz")
+    with pytest.raises(BookError, match="did not record its code") as asked:
+        runs().arrays("one", never, data="dice", size=3)
+    assert os.listdir(earlier.parent) == [earlier.name]
+    earlier.rename(earlier.with_name(re.search(r"to (one-\S+)", str(asked.value))[1]))
+    kept = runs().arrays("one", never, data="dice", size=3)
+    assert kept["squares"].tolist() == [[0, 1, 4], [0, 2, 8]]
 
 
 def test_only_a_kept_file_brings_the_advice_to_delete_its_folder(root):
@@ -157,12 +205,11 @@ def test_only_a_kept_file_brings_the_advice_to_delete_its_folder(root):
     assert not hasattr(another.value, "__notes__")
 
 
-def test_cases_resume_and_other_settings_destroy_nothing():
-    called = []
-
+def test_cases_resume_and_other_settings_destroy_nothing(root):
     def fragile(seed, size, scale):
-        called.append(scale)
-        if called == [1, 2]:
+        with open("called", "a") as called:
+            called.write(str(scale))
+        if Path("called").read_text() == "12":
             raise KeyboardInterrupt
         return noise(seed, size, scale)
 
@@ -173,10 +220,10 @@ def test_cases_resume_and_other_settings_destroy_nothing():
     with pytest.raises(KeyboardInterrupt):
         make(5)
     assert np.array_equal(make(5)["values"], np.outer([1, 2, 3], noise(0, 5)["values"]))
-    assert called == [1, 2, 2, 3]
+    assert (root / "called").read_text() == "1223"
     assert make(6)["values"].shape == (3, 6)
     assert make(5)["values"].shape == (3, 5)
-    assert called[4:] == [1, 2, 3]
+    assert (root / "called").read_text() == "1223123"
 
 
 def test_local_workers_take_a_lambda_and_have_one_thread(monkeypatch):
