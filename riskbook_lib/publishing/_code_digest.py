@@ -77,7 +77,8 @@ def _parts(value: Any) -> list[Any]:
             return sorted(map(code_digest, value))
         case torch.Tensor():  # whose pickle holds an address
             flat = value.detach().cpu().to_dense().flatten().contiguous()
-            return [value.dtype, value.shape, flat.view(torch.uint8).numpy()]
+            content = flat.view(torch.uint8).numpy()
+            return [value.dtype, value.shape, value.requires_grad, content]
         case np.ndarray() if not value.dtype.hasobject:
             return [value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()]
     reducer: Any = copyreg.dispatch_table.get(type(value))

@@ -113,9 +113,9 @@ class LongRuns:
                 checkpoint=folder / "checkpoint.npz",
                 executor=executor,
             )
-        cost = {key: curve.info[key] for key in ("hardware", "seconds", "cpu_seconds")}
-        versions = blank.versions | curve.info["versions"]
-        return self._deliver(name, curve, replace(blank, versions=versions, **cost))
+            cost = {k: curve.info[k] for k in ("hardware", "seconds", "cpu_seconds")}
+            versions = blank.versions | curve.info["versions"]
+            return self._deliver(name, curve, replace(blank, versions=versions, **cost))
 
     def arrays(
         self,
@@ -142,8 +142,9 @@ class LongRuns:
             parts = [folder / f"case-{i}.npz" for i in range(len(calls))]
             _make_parts(compute, dict(zip(parts, calls, strict=True)), blank)
             arrays, provenance = _join(parts)
-        value = arrays if cases else {key: array[0] for key, array in arrays.items()}
-        return self._deliver(name, value, provenance)
+            if not cases:
+                arrays = {key: array[0] for key, array in arrays.items()}
+            return self._deliver(name, arrays, provenance)
 
     def provenance(self, name: str) -> Provenance:
         """How the result that `curve` or `arrays` gave under this name was made."""
@@ -183,12 +184,14 @@ class LongRuns:
         date = datetime.now(UTC).date().isoformat()
         blank = Provenance(command, data, settings, seed, "", _versions(), date, 0, 0)
         try:
-            lock = FileLock(folder / "lock").acquire(blocking=False)
+            # By name, as runs with other settings would write the same result.
+            lock = FileLock(self._kept / f"{name}.lock").acquire(blocking=False)
         except Timeout:
-            raise RuntimeError(
-                f"Another run is making {name} in {folder}. Wait for it, or stop it."
+            raise BookError(
+                f"Another run is making {name} in {self._kept}. Wait for it, stop it, "
+                "or choose another --out."
             ) from None
-        with lock, heading(self._heading(name)):
+        with lock, heading(self._heading(name, folder)):
             try:
                 yield folder, blank
             except UnusableFile as error:
@@ -216,9 +219,12 @@ class LongRuns:
         self._folders[name] = folder
         return folder
 
-    def _heading(self, name: str) -> str:
+    def _heading(self, name: str, folder: Path) -> str:
         place = self._remade.index(name) + 1
         text = f"{name} ({place} of {len(self._remade)}"
+        stem = folder.name.rpartition("-")[0]
+        if set(self._kept.glob(f"{stem}-*")) - {folder}:
+            text += "; not using what other code made"
         later = [_results.stored_path(self._chapter, n) for n in self._remade[place:]]
         # Only a guide, so a stored result that cannot be read must not stop its remake.
         with suppress(OSError, ValueError):

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from filelock import FileLock
 from tiny_book import write_chapter
 
 import riskbook_lib as rb
@@ -258,11 +257,23 @@ def test_a_dask_scheduler_runs_curves_and_cases(monkeypatch):
     assert np.array_equal(made["values"][1], noise(1, 2)["values"])
 
 
-def test_two_runs_cannot_make_one_result(root):
-    runs().arrays("one", noise, data="", size=1)
-    [folder] = (root / "_build/tiny.kept").iterdir()
-    with FileLock(folder / "lock"), pytest.raises(RuntimeError, match="Another run"):
-        runs().arrays("one", noise, data="", size=1)
+@pytest.mark.parametrize("wanted", [1, 2])
+def test_two_runs_cannot_make_one_result_at_once(wanted):
+    def make(seed, size):
+        with pytest.raises(BookError, match="Another run"):
+            runs().arrays("one", make, data="", size=wanted)
+        return runs().arrays("two", noise, data="", size=size)
+
+    assert runs().arrays("one", make, data="", size=1)["values"].shape == (1,)
+
+
+def test_the_status_says_when_kept_work_is_passed_over(root, monkeypatch):
+    monkeypatch.setenv("RISKBOOK_PROGRESS", "status")
+    read = (root / "status").read_text
+    first = runs().arrays("one", lambda seed: {"line": read()}, data="")["line"]
+    second = runs().arrays("one", lambda seed: {"text": read()}, data="")["text"]
+    assert first == "one (1 of 2): 0 of 1 cases"
+    assert second == "one (1 of 2; not using what other code made): 0 of 1 cases"
 
 
 @pytest.mark.parametrize(
