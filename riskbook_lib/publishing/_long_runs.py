@@ -1,14 +1,9 @@
 """A chapter's long runs, each read from the book or made again."""
 
 import hashlib
-import importlib.metadata
 import json
 import os
-import platform
 import re
-import shlex
-import subprocess
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,17 +18,17 @@ import numpy as np
 
 import riskbook_lib as rb
 from riskbook_lib._files import UnusableFile
-from riskbook_lib.publishing import _parameters, _results, _workers
+from riskbook_lib.publishing import _results, _workers
 from riskbook_lib.publishing._book import (
-    LIBRARY,
     BookError,
-    book_root,
-    chapter_paths,
     require,
 )
 from riskbook_lib.publishing._code_digest import code_digest
-from riskbook_lib.publishing._parameters import as_text
-from riskbook_lib.publishing._results import Provenance
+from riskbook_lib.publishing._provenance import (
+    Provenance,
+    command_for,
+    current_versions,
+)
 from riskbook_lib.sampling.run.status_line import StatusLine, duration, heading
 
 if TYPE_CHECKING:
@@ -67,7 +62,7 @@ class LongRuns:
         self._remade = [name for name in names if name in asked or "all" in asked]
         self._used: dict[str, Provenance] = {}
         self._folders: dict[str, Path] = {}
-        self._command = _command(chapter) if asked else ""
+        self._command = command_for(chapter) if asked else ""
         out = Path("_build").absolute()
         self._out = Path(os.environ.get(REMADE_VARIABLE) or out / "results") / chapter
         self._kept = Path(os.environ.get(KEPT_VARIABLE) or out / f"{chapter}.kept")
@@ -175,14 +170,16 @@ class LongRuns:
         """The folder that keeps this run, and its provenance but for the cost."""
         from filelock import FileLock, Timeout
 
-        identity = json.dumps([data, settings, seed], sort_keys=True, default=_plain)
+        identity = json.dumps([data, settings, seed], sort_keys=True, default=_for_json)
         # JSON would not tell a key 1 from "1", so the settings count with the code too.
         code = code_digest(function, sorted(settings.items()))
         folder = self._folder_for(name, identity, code)
         data, settings, seed = json.loads(identity)
         command = f"{self._command} -p remake {name}"
         date = datetime.now(UTC).date().isoformat()
-        blank = Provenance(command, data, settings, seed, "", _versions(), date, 0, 0)
+        blank = Provenance(
+            command, data, settings, seed, "", current_versions(), date, 0, 0
+        )
         try:
             # By name, as runs with other settings would write the same result.
             lock = FileLock(self._kept / f"{name}.lock").acquire(blocking=False)
@@ -244,19 +241,22 @@ def _make_parts(
     compute: Callable[..., Any], calls: dict[Path, dict[str, Any]], blank: Provenance
 ) -> None:
     """Fill each file that is still missing with the result of its call."""
-    missing = {path: call for path, call in calls.items() if not path.exists()}
+    missing = [path for path in calls if not path.exists()]
     if not missing:
         return
     kept, total = len(calls) - len(missing), len(calls)
     began = last = time.monotonic()
-    finished = _workers.each(partial(_costed, compute), missing, spread=total > 1)
+    arguments = [calls[path] for path in missing]
+    finished = _workers.as_they_end(partial(_costed, compute), arguments, total > 1)
     # Closing `finished` stops the workers, should a write fail.
     with closing(finished), closing(StatusLine("")) as line:
         line.show(f"{kept} of {total} cases", kept / total)
-        for done, (path, (arrays, cost)) in enumerate(finished, start=kept + 1):
+        for done, (i, (arrays, cost)) in enumerate(finished, start=kept + 1):
             # Time since the last case ended, so that these add up to the wall time.
             now = time.monotonic()
-            _results.write(path, arrays, replace(blank, seconds=now - last, **cost))
+            _results.write(
+                missing[i], arrays, replace(blank, seconds=now - last, **cost)
+            )
             last, left = now, duration((now - began) / (done - kept) * (total - done))
             line.show(f"{done} of {total} cases, {left} left", done / total)
 
@@ -289,40 +289,7 @@ def _join(parts: list[Path]) -> tuple[_Arrays, Provenance]:
     )
 
 
-def _command(chapter: str) -> str:
-    """The command for the parameters of this notebook, however it was started."""
-    words = ["riskbook", "run", chapter]
-    path = chapter_paths(book_root()).get(chapter)
-    for name, default in _parameters.defaults(path).items() if path else ():
-        value = getattr(sys.modules["__main__"], name, default)
-        if name != "remake" and as_text(value) != as_text(default):
-            words += ["-p", name, as_text(value)]
-    return shlex.join(words)
-
-
-def _versions() -> dict[str, str]:
-    versions = {"riskbook": rb.__version__, "python": platform.python_version()}
-    versions |= {p: importlib.metadata.version(p) for p in ("torch", "numpy")}
-    if commit := _commit(LIBRARY.parent):
-        versions["commit"] = commit
-    return versions
-
-
-def _commit(folder: Path) -> str:
-    """Of the checkout in `folder`, "-dirty" if edited, or of an install from git."""
-    with suppress(OSError, KeyError, ImportError):
-        if (folder / ".git").exists():
-            command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-            return done.stdout.strip()
-        origin = importlib.metadata.distribution("riskbook").read_text(
-            "direct_url.json"
-        )
-        return json.loads(origin or "{}")["vcs_info"]["commit_id"]
-    return ""
-
-
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     raise TypeError(

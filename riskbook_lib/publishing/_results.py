@@ -1,7 +1,7 @@
 """The stored result's file format, described in book/manual/file-formats.md."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import riskbook_lib as rb
 from riskbook_lib._files import Format
 from riskbook_lib.publishing._book import book_root
+from riskbook_lib.publishing._provenance import Provenance
 from riskbook_lib.sampling.estimates import storage
 
 _FORMAT = Format(
@@ -21,26 +22,6 @@ _FORMAT = Format(
     compressed=True,
 )
 _RESERVED = ("header", "file", "allow_pickle")  # by the format, and by np.savez
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """How a stored result was made."""
-
-    command: str
-    data: str
-    settings: dict[str, Any]
-    seed: int
-    hardware: str
-    versions: dict[str, str]
-    date: str
-    seconds: float
-    cpu_seconds: float
-
-    @property
-    def on_cpu(self) -> bool:
-        """Whether no GPU took part, so that `cpu_seconds` is the run's cost."""
-        return all("(cpu" in device for device in self.hardware.split("; "))
 
 
 def stored_path(chapter: str, name: str) -> Path:

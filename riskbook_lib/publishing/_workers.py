@@ -5,11 +5,11 @@ import os
 import pickle
 import threading
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     import torch
 
 WORKERS_VARIABLE, SCHEDULER_VARIABLE = "RISKBOOK_WORKERS", "RISKBOOK_SCHEDULER"
-_Key = TypeVar("_Key")
 
 
 @contextmanager
@@ -89,19 +88,16 @@ def resolve_quietly(device: str) -> "torch.device":
         return resolve_device(device)
 
 
-def each(
-    function: Callable[[Any], Any], arguments: Mapping[_Key, Any], spread: bool
-) -> Generator[tuple[_Key, Any], None, None]:
-    """Each key with `function` of its argument, in the order in which they end."""
+def as_they_end(
+    function: Callable[[Any], Any], arguments: Sequence[Any], spread: bool
+) -> Generator[tuple[int, Any], None, None]:
+    """Each argument's position, with `function` of it, in the order of their ends."""
     from riskbook_lib.sampling.run.workers import fan_out
 
-    keys = list(arguments)
     with chosen_executor() if spread else nullcontext() as executor:
         if executor is not None:  # plain pickle cannot send a notebook's functions
             function = partial(_call, cloudpickle.dumps(function))
-        tasks = (partial(function, arguments[key]) for key in keys)
-        for number, result in fan_out(executor, tasks):
-            yield keys[number], result
+        yield from fan_out(executor, [partial(function, one) for one in arguments])
 
 
 def _call(sent: bytes, argument: Any) -> Any:

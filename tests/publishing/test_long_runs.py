@@ -90,7 +90,7 @@ def test_a_result_records_its_commit_and_the_status_page_lists_it(root, monkeypa
         long_runs.arrays("one", noise, data="noise", seed=seed, size=2)
         return long_runs.provenance("one").versions["commit"]
 
-    monkeypatch.setattr("riskbook_lib.publishing._long_runs.LIBRARY", root / "library")
+    monkeypatch.setattr("riskbook_lib.publishing._provenance.LIBRARY", root / "library")
     (root / "code.py").write_text("first")
     git("init", "-q")
     git("add", "code.py")

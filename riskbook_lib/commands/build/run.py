@@ -108,7 +108,7 @@ class ChapterRun:
                 changes = ", ".join(f"{k} = {v!r}" for k, v in self.overrides.items())
                 raise BookError(
                     f"{chapter.name} failed{changes and f' with {changes}'}:\n"
-                    f"{plain(trace)}\n"
+                    f"{uncoloured(trace)}\n"
                     f"The notebook as far as it ran is {failed}"
                 ) from None
             except DeadKernelError:
@@ -180,6 +180,6 @@ def _sizes(folder: Path) -> dict[str, int]:
     return {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
 
 
-def plain(text: str) -> str:
+def uncoloured(text: str) -> str:
     """`text` without a terminal's colour codes."""
     return re.sub(r"\x1b\[[\d;]*m", "", text)

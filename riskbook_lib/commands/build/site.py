@@ -25,7 +25,7 @@ from riskbook_lib.commands.build.jobs import refresh
 from riskbook_lib.commands.build.ledger import ledger_parts
 from riskbook_lib.commands.build.page import figure_markdown, opening_figure, page
 from riskbook_lib.commands.build.repository import Repository
-from riskbook_lib.commands.build.run import ChapterRun, plain
+from riskbook_lib.commands.build.run import ChapterRun, uncoloured
 from riskbook_lib.commands.build.status import status, stored_results
 from riskbook_lib.commands.environment import device_variables, variables
 from riskbook_lib.publishing._book import BookError
@@ -167,4 +167,6 @@ def _jupyter_book(source: Path) -> None:
         # Keep Sphinx's messages, without the traceback that announces them.
         said = re.sub(r"(?s)Traceback .*building your book.*", "", done.stderr)
         said = (said.strip() or done.stderr).replace(f"{source}/", "")
-        raise BookError(f"The site was not built. Jupyter Book says:\n{plain(said)}")
+        raise BookError(
+            f"The site was not built. Jupyter Book says:\n{uncoloured(said)}"
+        )
