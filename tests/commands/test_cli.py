@@ -266,6 +266,38 @@ def test_workers_reach_the_kernel_and_must_be_counted(riskbook, tmp_path):
             riskbook(line)
 
 
+@pytest.mark.parametrize("line", ["run tiny", "remake tiny", "build"])
+def test_scheduler_is_reached_before_the_chapter_which_is_then_given_it(
+    riskbook, tmp_path, monkeypatch, line
+):
+    reached = []
+
+    def client(address, set_as_default):
+        reached.append(address)
+        if address == "absent":
+            raise OSError("no answer")
+        return io.StringIO()
+
+    monkeypatch.setattr("distributed.Client", client)
+    code = "import os; raise ValueError('on ' + os.environ['RISKBOOK_SCHEDULER'])"
+    write_book(tmp_path, code, remake="")
+    assert "No Dask scheduler answers" in riskbook(f"{line} --scheduler absent")[1]
+    assert not (tmp_path / "_build").exists()
+    assert "ValueError: on there" in riskbook(f"{line} --scheduler there")[1]
+    assert reached == ["absent", "there"]
+
+
+def test_a_relative_data_folder_reaches_the_chapter(riskbook, tmp_path, monkeypatch):
+    (tmp_path / "data/MNIST").mkdir(parents=True)
+    monkeypatch.setenv("RISKBOOK_DATA", "data")
+    write_chapter(
+        tmp_path, "import os; print(*os.listdir(os.environ['RISKBOOK_DATA']))"
+    )
+    assert riskbook("run tiny")[0] == 0
+    assert outputs(tmp_path / "_build/runs/tiny/01-tiny.ipynb")[0].text == "MNIST\n"
+    assert os.environ["RISKBOOK_DATA"] == "data"
+
+
 def test_chapter_runs_under_a_tmpdir_too_long_for_a_socket(
     riskbook, tmp_path, monkeypatch
 ):

@@ -237,6 +237,12 @@ def test_local_workers_take_a_lambda_and_have_one_thread(monkeypatch):
     assert "1 thread)" in long_runs.provenance("one").hardware
 
 
+def test_zero_workers_are_refused(monkeypatch):
+    monkeypatch.setenv("RISKBOOK_WORKERS", "0")
+    with pytest.raises(ValueError, match="RISKBOOK_WORKERS must be 1 or more"):
+        curve_of(runs(), never)
+
+
 def test_a_dask_scheduler_runs_curves_and_cases(monkeypatch):
     from distributed import LocalCluster
 
