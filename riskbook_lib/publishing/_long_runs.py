@@ -1,14 +1,9 @@
 """A chapter's long runs, each read from the book or made again."""
 
 import hashlib
-import importlib.metadata
 import json
 import os
-import platform
 import re
-import shlex
-import subprocess
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,11 +18,18 @@ import numpy as np
 
 import riskbook_lib as rb
 from riskbook_lib._files import UnusableFile
-from riskbook_lib.publishing import _parameters, _progress, _results, _workers
-from riskbook_lib.publishing._book import LIBRARY, book_root, chapter_paths, require
-from riskbook_lib.publishing._parameters import as_text
-from riskbook_lib.publishing._results import Provenance
-from riskbook_lib.sampling.run.status_line import duration
+from riskbook_lib.publishing import _results, _workers
+from riskbook_lib.publishing._book import (
+    BookError,
+    require,
+)
+from riskbook_lib.publishing._code_digest import code_digest
+from riskbook_lib.publishing._provenance import (
+    Provenance,
+    command_for,
+    current_versions,
+)
+from riskbook_lib.sampling.run.status_line import StatusLine, duration, heading
 
 if TYPE_CHECKING:
     from riskbook_lib.sampling.estimates.curve import Curve
@@ -59,7 +61,8 @@ class LongRuns:
         self._chapter, self._names = chapter, list(names)
         self._remade = [name for name in names if name in asked or "all" in asked]
         self._used: dict[str, Provenance] = {}
-        self._command = _command(chapter) if asked else ""
+        self._folders: dict[str, Path] = {}
+        self._command = command_for(chapter) if asked else ""
         out = Path("_build").absolute()
         self._out = Path(os.environ.get(REMADE_VARIABLE) or out / "results") / chapter
         self._kept = Path(os.environ.get(KEPT_VARIABLE) or out / f"{chapter}.kept")
@@ -88,11 +91,12 @@ class LongRuns:
         if clash := settings.keys() & sampler.keys():
             raise ValueError(f"Give {', '.join(clash)} directly, and not in settings.")
         with (
-            self._keeping(name, data, settings | sampler, seed) as (folder, blank),
+            self._keeping(name, make_landscape, data, settings | sampler, seed) as kept,
             _workers.chosen_executor() as executor,
             # Workers are chosen for a whole build, which a warning would fail.
             warnings.catch_warnings(action="ignore", category=IdleWorkersWarning),
         ):
+            folder, blank = kept
             # A finished checkpoint returns at once, having checked the landscape.
             curve = rb.risk_entropy(
                 make_landscape(**settings),
@@ -104,9 +108,9 @@ class LongRuns:
                 checkpoint=folder / "checkpoint.npz",
                 executor=executor,
             )
-        cost = {key: curve.info[key] for key in ("hardware", "seconds", "cpu_seconds")}
-        versions = blank.versions | curve.info["versions"]
-        return self._deliver(name, curve, replace(blank, versions=versions, **cost))
+            cost = {k: curve.info[k] for k in ("hardware", "seconds", "cpu_seconds")}
+            versions = blank.versions | curve.info["versions"]
+            return self._deliver(name, curve, replace(blank, versions=versions, **cost))
 
     def arrays(
         self,
@@ -129,12 +133,13 @@ class LongRuns:
             raise ValueError(f"{name} has no cases. Give at least one.")
         recorded = settings | ({"cases": [dict(c) for c in cases]} if cases else {})
         calls = [{"seed": seed, **settings, **case} for case in cases or [{}]]
-        with self._keeping(name, data, recorded, seed) as (folder, blank):
+        with self._keeping(name, compute, data, recorded, seed) as (folder, blank):
             parts = [folder / f"case-{i}.npz" for i in range(len(calls))]
             _make_parts(compute, dict(zip(parts, calls, strict=True)), blank)
             arrays, provenance = _join(parts)
-        value = arrays if cases else {key: array[0] for key, array in arrays.items()}
-        return self._deliver(name, value, provenance)
+            if not cases:
+                arrays = {key: array[0] for key, array in arrays.items()}
+            return self._deliver(name, arrays, provenance)
 
     def provenance(self, name: str) -> Provenance:
         """How the result that `curve` or `arrays` gave under this name was made."""
@@ -160,27 +165,30 @@ class LongRuns:
 
     @contextmanager
     def _keeping(
-        self, name: str, data: str, settings: dict[str, Any], seed: int
+        self, name: str, function: Any, data: str, settings: dict[str, Any], seed: int
     ) -> Iterator[tuple[Path, Provenance]]:
         """The folder that keeps this run, and its provenance but for the cost."""
         from filelock import FileLock, Timeout
 
-        identity = json.dumps([data, settings, seed], sort_keys=True, default=_plain)
-        # Other settings get another folder, so trying them destroys nothing.
-        digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-        folder = self._kept / f"{name}-{digest}"
-        folder.mkdir(parents=True, exist_ok=True)
+        identity = json.dumps([data, settings, seed], sort_keys=True, default=_for_json)
+        # JSON would not tell a key 1 from "1", so the settings count with the code too.
+        code = code_digest(function, sorted(settings.items()))
+        folder = self._folder_for(name, identity, code)
         data, settings, seed = json.loads(identity)
         command = f"{self._command} -p remake {name}"
         date = datetime.now(UTC).date().isoformat()
-        blank = Provenance(command, data, settings, seed, "", _versions(), date, 0, 0)
+        blank = Provenance(
+            command, data, settings, seed, "", current_versions(), date, 0, 0
+        )
         try:
-            lock = FileLock(folder / "lock").acquire(blocking=False)
+            # By name, as runs with other settings would write the same result.
+            lock = FileLock(self._kept / f"{name}.lock").acquire(blocking=False)
         except Timeout:
-            raise RuntimeError(
-                f"Another run is making {name} in {folder}. Wait for it, or stop it."
+            raise BookError(
+                f"Another run is making {name} in {self._kept}. Wait for it, stop it, "
+                "or choose another --out."
             ) from None
-        with lock, _progress.heading(self._heading(name)):
+        with lock, heading(self._heading(name, folder)):
             try:
                 yield folder, blank
             except UnusableFile as error:
@@ -188,15 +196,38 @@ class LongRuns:
                     error.add_note(f"To make {name} afresh, delete {folder}")
                 raise
 
-    def _heading(self, name: str) -> str:
+    def _folder_for(self, name: str, identity: str, code: str) -> Path:
+        """Other settings or code get another folder, so that nothing is lost."""
+        stem = f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+        folder, unverified = self._kept / f"{stem}-{code[:12]}", self._kept / stem
+        if name in self._used and self._folders[name] != folder:
+            raise BookError(
+                f"{name} has just been made with other settings or code, and one file "
+                "cannot hold both. Give each run its own name or, to replace it, run "
+                "the cell that makes LongRuns again."
+            )
+        if any(unverified.glob("*.npz")) and not folder.exists():
+            raise BookError(
+                f"{unverified} was kept by a release that did not record its code. "
+                f"If the chapter makes {name} as it did then, rename that folder to "
+                f"{folder.name} to carry on from it. Or move it away, to start afresh."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folders[name] = folder
+        return folder
+
+    def _heading(self, name: str, folder: Path) -> str:
         place = self._remade.index(name) + 1
-        heading = f"{name} ({place} of {len(self._remade)}"
+        text = f"{name} ({place} of {len(self._remade)}"
+        stem = folder.name.rpartition("-")[0]
+        if set(self._kept.glob(f"{stem}-*")) - {folder}:
+            text += "; not using what other code made"
         later = [_results.stored_path(self._chapter, n) for n in self._remade[place:]]
         # Only a guide, so a stored result that cannot be read must not stop its remake.
         with suppress(OSError, ValueError):
             if seconds := sum(_results.read_provenance(p).seconds for p in later):
-                heading += f"; the rest last took {duration(seconds)}"
-        return heading + ")"
+                text += f"; the rest last took {duration(seconds)}"
+        return text + ")"
 
     def _deliver(self, name: str, value: Any, provenance: Provenance) -> Any:
         """Write the result and read it back, so that it is just what will be stored."""
@@ -210,22 +241,24 @@ def _make_parts(
     compute: Callable[..., Any], calls: dict[Path, dict[str, Any]], blank: Provenance
 ) -> None:
     """Fill each file that is still missing with the result of its call."""
-    missing = {path: call for path, call in calls.items() if not path.exists()}
+    missing = [path for path in calls if not path.exists()]
     if not missing:
         return
-    _progress.report(f"{len(calls) - len(missing)} of {len(calls)} cases")
+    kept, total = len(calls) - len(missing), len(calls)
     began = last = time.monotonic()
-    finished = _workers.each(partial(_costed, compute), missing, spread=len(calls) > 1)
-    with closing(finished):  # so that a failed write stops the workers too
-        for count, (path, (arrays, cost)) in enumerate(finished, start=1):
+    arguments = [calls[path] for path in missing]
+    finished = _workers.as_they_end(partial(_costed, compute), arguments, total > 1)
+    # Closing `finished` stops the workers, should a write fail.
+    with closing(finished), closing(StatusLine("")) as line:
+        line.show(f"{kept} of {total} cases", kept / total)
+        for done, (i, (arrays, cost)) in enumerate(finished, start=kept + 1):
             # Time since the last case ended, so that these add up to the wall time.
             now = time.monotonic()
-            _results.write(path, arrays, replace(blank, seconds=now - last, **cost))
-            last, left = now, len(missing) - count
-            time_left = duration((now - began) / count * left)
-            _progress.report(
-                f"{len(calls) - left} of {len(calls)} cases, {time_left} left"
+            _results.write(
+                missing[i], arrays, replace(blank, seconds=now - last, **cost)
             )
+            last, left = now, duration((now - began) / (done - kept) * (total - done))
+            line.show(f"{done} of {total} cases, {left} left", done / total)
 
 
 def _costed(
@@ -245,8 +278,7 @@ def _join(parts: list[Path]) -> tuple[_Arrays, Provenance]:
     if odd := [shape for shape in shapes if shape != shapes[0]]:
         raise ValueError(
             f"Every case must return the same names and shapes, but one gave "
-            f"{shapes[0]} and another {odd[0]}. They are kept in {parts[0].parent}: "
-            "delete it once the function is mended."
+            f"{shapes[0]} and another {odd[0]}."
         )
     costs = [_results.read_provenance(path) for path in parts]
     return {key: np.stack([v[key] for v in values]) for key in values[0]}, replace(
@@ -257,40 +289,7 @@ def _join(parts: list[Path]) -> tuple[_Arrays, Provenance]:
     )
 
 
-def _command(chapter: str) -> str:
-    """The command for the parameters of this notebook, however it was started."""
-    words = ["riskbook", "run", chapter]
-    path = chapter_paths(book_root()).get(chapter)
-    for name, default in _parameters.defaults(path).items() if path else ():
-        value = getattr(sys.modules["__main__"], name, default)
-        if name != "remake" and as_text(value) != as_text(default):
-            words += ["-p", name, as_text(value)]
-    return shlex.join(words)
-
-
-def _versions() -> dict[str, str]:
-    versions = {"riskbook": rb.__version__, "python": platform.python_version()}
-    versions |= {p: importlib.metadata.version(p) for p in ("torch", "numpy")}
-    if commit := _commit(LIBRARY.parent):
-        versions["commit"] = commit
-    return versions
-
-
-def _commit(folder: Path) -> str:
-    """Of the checkout in `folder`, "-dirty" if edited, or of an install from git."""
-    with suppress(OSError, KeyError, ImportError):
-        if (folder / ".git").exists():
-            command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-            return done.stdout.strip()
-        origin = importlib.metadata.distribution("riskbook").read_text(
-            "direct_url.json"
-        )
-        return json.loads(origin or "{}")["vcs_info"]["commit_id"]
-    return ""
-
-
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     raise TypeError(

@@ -15,7 +15,7 @@ from tiny_book import write_book, write_chapter
 from riskbook_lib.commands.book import find_chapter
 from riskbook_lib.commands.build import jobs
 from riskbook_lib.commands.build.folders import replacing
-from riskbook_lib.commands.build.run import Run
+from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.commands.cli import main
 
 
@@ -147,7 +147,7 @@ def test_ledger_holds_the_runs_claim(tiny):
 
 
 def test_damaged_run_is_not_current(built):
-    run = Run(find_chapter(built, "tiny"), {}, built / "out/chapters/tiny")
+    run = ChapterRun(find_chapter(built, "tiny"), {}, built / "out/chapters/tiny")
     assert run.is_current()
     (run.folder / "figures/waves/2.webp").unlink()
     assert not run.is_current()
@@ -200,7 +200,7 @@ while not pathlib.Path({other!r}).exists():
     assert status == 1
     assert "broken failed" in said and "ValueError: met" in said
     chapter = find_chapter(tmp_path, "tiny")
-    assert Run(chapter, {}, tmp_path / "out/chapters/tiny").is_current()
+    assert ChapterRun(chapter, {}, tmp_path / "out/chapters/tiny").is_current()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of allocations")
@@ -233,22 +233,26 @@ def test_plain_papermill_runs_the_download_with_live_widgets(tiny, tmp_path):
     assert os.listdir(tmp_path) == ["o.ipynb"]
 
 
-def test_long_runs_outlive_a_killed_kernel_and_reach_the_output(riskbook, tmp_path):
+def test_long_runs_outlive_a_killed_kernel_and_reach_the_output(
+    riskbook, tmp_path, monkeypatch
+):
     code = """import os
 from riskbook_lib.publishing import LongRuns
 runs = LongRuns("tiny", ["counts"], word)
 def count(seed):
-    if flag == (seed == 1): os._exit(1)
-    return {"seed": seed, "n": n}
+    if seed == int(os.environ["FATAL"]): os._exit(1)
+    return {"n": n + seed}
 runs.arrays("counts", count, data="none", cases=[{"seed": 0}, {"seed": 1}])"""
     write_chapter(tmp_path, code)
     # The first run dies in the second case, and the second would die in the first.
-    status, said = riskbook("run tiny -p word all -p flag true")
+    monkeypatch.setenv("FATAL", "1")
+    status, said = riskbook("run tiny -p word all -p n 1000")
     assert (status, "again to resume" in said) == (1, True)
+    monkeypatch.setenv("FATAL", "0")
     status, said = riskbook("run tiny --profile full -p word all")
     assert status == 0, said
     with np.load(tmp_path / "_build/runs/tiny/results/tiny/counts.npz") as made:
-        assert made["n"].tolist() == [3, 1000]
+        assert made["n"].tolist() == [1000, 1001]
         assert b"riskbook run tiny -p n 1000 " in made["header"].tobytes()
 
 
@@ -262,6 +266,49 @@ def test_workers_reach_the_kernel_and_must_be_counted(riskbook, tmp_path):
             riskbook(line)
 
 
+@pytest.mark.parametrize("line", ["run tiny", "remake tiny", "build"])
+def test_scheduler_is_reached_before_the_chapter_which_is_then_given_it(
+    riskbook, tmp_path, monkeypatch, line
+):
+    reached = []
+
+    def client(address, set_as_default):
+        reached.append(address)
+        if address == "absent":
+            raise OSError("no answer")
+        return io.StringIO()
+
+    monkeypatch.setattr("distributed.Client", client)
+    code = "import os; raise ValueError('on ' + os.environ['RISKBOOK_SCHEDULER'])"
+    write_book(tmp_path, code, remake="")
+    assert "No Dask scheduler answers" in riskbook(f"{line} --scheduler absent")[1]
+    assert not (tmp_path / "_build").exists()
+    assert "ValueError: on there" in riskbook(f"{line} --scheduler there")[1]
+    assert reached == ["absent", "there"]
+
+
+def test_a_relative_data_folder_reaches_the_chapter(riskbook, tmp_path, monkeypatch):
+    (tmp_path / "data/MNIST").mkdir(parents=True)
+    monkeypatch.setenv("RISKBOOK_DATA", "data")
+    write_chapter(
+        tmp_path, "import os; print(*os.listdir(os.environ['RISKBOOK_DATA']))"
+    )
+    assert riskbook("run tiny")[0] == 0
+    assert outputs(tmp_path / "_build/runs/tiny/01-tiny.ipynb")[0].text == "MNIST\n"
+    assert os.environ["RISKBOOK_DATA"] == "data"
+
+
+def test_chapter_runs_under_a_tmpdir_too_long_for_a_socket(
+    riskbook, tmp_path, monkeypatch
+):
+    (long := tmp_path / (120 * "t")).mkdir()
+    monkeypatch.setenv("TMPDIR", str(long))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    write_chapter(tmp_path, "print(n)")
+    assert riskbook("run tiny")[0] == 0
+    assert outputs(tmp_path / "_build/runs/tiny/01-tiny.ipynb")[0].text == "3\n"
+
+
 def test_only_abandoned_scratch_folders_are_removed(tmp_path):
     for path in (".partial-killed/new/figures", ".partial-mine/thesis"):
         (tmp_path / path).mkdir(parents=True)
@@ -271,30 +318,17 @@ def test_only_abandoned_scratch_folders_are_removed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("origin", "advice"),
-    [
-        ({"url": "file:///r.whl"}, "'riskbook[book] @ file:///r.whl'"),
-        (
-            {"url": "ssh://host/r", "vcs_info": {"vcs": "git", "commit_id": "ab12"}},
-            "'riskbook[book] @ git+ssh://host/r@ab12'",
-        ),
-        ({"url": "file:///a%20b", "dir_info": {"editable": True}}, "-e '/a b[book]'"),
-        ({}, '"SOURCE[book]"'),
-    ],
+    ("line", "package", "extra"),
+    [("list", "jupytext", "book"), ("run tiny --scheduler x", "distributed", "dask")],
 )
-def test_advice_for_a_missing_package_names_where_riskbook_came_from(
-    riskbook, tmp_path, monkeypatch, origin, advice
+def test_a_missing_package_is_named_with_its_extra(
+    riskbook, tmp_path, monkeypatch, line, package, extra
 ):
     write_chapter(tmp_path, "")
-    record = tmp_path / "site/riskbook-0.1.dist-info/direct_url.json"
-    record.parent.mkdir(parents=True)
-    record.write_text(json.dumps(origin))
-    record.with_name("METADATA").write_text("Name: riskbook\nVersion: 0.1\n")
-    monkeypatch.syspath_prepend(tmp_path / "site")
-    monkeypatch.setitem(sys.modules, "jupytext", None)
-    status, said = riskbook("list")
+    monkeypatch.setitem(sys.modules, package, None)
+    status, said = riskbook(line)
     assert status == 1
-    assert f"jupytext is not installed. Run: pip install {advice}" in said
+    assert f'{package} is not installed. Run: pip install "SOURCE[{extra}]"' in said
 
 
 def test_measure_is_a_command(riskbook):

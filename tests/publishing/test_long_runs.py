@@ -1,6 +1,7 @@
 """Stored results: made, kept, resumed and read back."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,12 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from filelock import FileLock
 from tiny_book import write_chapter
 
 import riskbook_lib as rb
-from riskbook_lib.commands import progress
 from riskbook_lib.commands.build.status import stored_results
+from riskbook_lib.commands.environment import variables
 from riskbook_lib.publishing import (
     LongRuns,
     _results,
@@ -23,6 +23,7 @@ from riskbook_lib.publishing import (
     stored_result,
 )
 from riskbook_lib.publishing._book import BookError
+from riskbook_lib.sampling.run import status_line
 
 FIXTURES = Path(__file__).parent / "results-version-1"
 
@@ -89,7 +90,7 @@ def test_a_result_records_its_commit_and_the_status_page_lists_it(root, monkeypa
         long_runs.arrays("one", noise, data="noise", seed=seed, size=2)
         return long_runs.provenance("one").versions["commit"]
 
-    monkeypatch.setattr("riskbook_lib.publishing._long_runs.LIBRARY", root / "library")
+    monkeypatch.setattr("riskbook_lib.publishing._provenance.LIBRARY", root / "library")
     (root / "code.py").write_text("first")
     git("init", "-q")
     git("add", "code.py")
@@ -104,7 +105,11 @@ def test_a_result_records_its_commit_and_the_status_page_lists_it(root, monkeypa
 
 @pytest.mark.parametrize(
     ("hardware", "cost"),
-    [("Xeon (cpu, 1 thread)", "| 4.0 on Xeon |"), ("H100", "| 2.0 on H100 |")],
+    [
+        ("Xeon (cpu, 1 thread)", "| 4.0 on Xeon"),
+        ("H100", "| 2.0 on H100 |"),
+        ("H100; Xeon (cpu, 1 thread)", "| 2.0 on H100; Xeon"),
+    ],
 )
 def test_the_status_page_gives_cpu_time_or_a_gpus_wall_time(root, hardware, cost):
     made = _results.Provenance("", "", {}, 0, hardware, {}, "2027-01-02", 120, 240)
@@ -135,10 +140,57 @@ def test_a_curve_takes_and_records_a_number_of_chains():
     assert curve.info["chains"] == made.provenance("two").settings["chains"] == 64
 
 
-def test_a_finished_curve_is_kept_but_not_for_another_landscape():
-    assert curve_of(runs()).info["seconds"] == curve_of(runs()).info["seconds"]
+def test_a_finished_curve_is_kept_but_not_for_another_landscape(root, monkeypatch):
+    def read_centre(centre):
+        return bowl(float(os.environ["CENTRE"]))
+
+    monkeypatch.setenv("CENTRE", "1")
+    first = curve_of(runs(), read_centre).info["seconds"]
+    assert curve_of(runs(), read_centre).info["seconds"] == first
+    monkeypatch.setenv("CENTRE", "2")
     with pytest.raises(ValueError, match="(?s)another landscape.*afresh, delete"):
-        curve_of(runs(), lambda centre: bowl(centre + 1))
+        curve_of(runs(), read_centre)
+    risk = curve_of(runs(), lambda centre: bowl(0)).boltzmann_risk(1)
+    assert abs(risk.value - 2 / 3) < 4 * risk.stderr < 8 / 9 - 2 / 3
+
+
+def test_changed_code_is_run_afresh_and_what_the_old_code_made_stays_kept():
+    def make(function):
+        return runs().arrays("one", function, data="")
+
+    first = make(lambda seed: {"value": 1, "at": time.time_ns()})
+    assert make(lambda seed: {"value": 2, "at": time.time_ns()})["value"] == 2
+    assert make(lambda seed: {"value": 1, "at": time.time_ns()}) == first
+
+
+def test_settings_that_json_confuses_are_not_one_run():
+    def kind(seed, table):
+        return {"kind": type(next(iter(table))).__name__}
+
+    for key, name in ((1, "int"), ("1", "str")):
+        assert runs().arrays("one", kind, data="", table={key: 0})["kind"] == name
+
+
+def test_two_different_runs_cannot_have_one_name(root):
+    long_runs = runs()
+    for _ in range(2):
+        long_runs.arrays("one", noise, data="", size=1)
+    for function, size in ((noise, 2), (never, 1)):
+        with pytest.raises(BookError, match="its own name"):
+            long_runs.arrays("one", function, data="", size=size)
+    assert _results.read(root / "_build/results/tiny/one.npz")["values"].shape == (1,)
+
+
+def test_what_a_release_kept_without_its_code_is_used_once_vouched_for(root):
+    earlier = root / "_build/tiny.kept/one-979914bbec68"  # as that release named it
+    earlier.mkdir(parents=True)
+    shutil.copy(FIXTURES / "one.npz", earlier / "case-0.npz")
+    with pytest.raises(BookError, match="did not record its code") as asked:
+        runs().arrays("one", never, data="dice", size=3)
+    assert os.listdir(earlier.parent) == [earlier.name]
+    earlier.rename(earlier.with_name(re.search(r"to (one-\S+)", str(asked.value))[1]))
+    kept = runs().arrays("one", never, data="dice", size=3)
+    assert kept["squares"].tolist() == [[0, 1, 4], [0, 2, 8]]
 
 
 def test_only_a_kept_file_brings_the_advice_to_delete_its_folder(root):
@@ -152,12 +204,11 @@ def test_only_a_kept_file_brings_the_advice_to_delete_its_folder(root):
     assert not hasattr(another.value, "__notes__")
 
 
-def test_cases_resume_and_other_settings_destroy_nothing():
-    called = []
-
+def test_cases_resume_and_other_settings_destroy_nothing(root):
     def fragile(seed, size, scale):
-        called.append(scale)
-        if called == [1, 2]:
+        with open("called", "a") as called:
+            called.write(str(scale))
+        if Path("called").read_text() == "12":
             raise KeyboardInterrupt
         return noise(seed, size, scale)
 
@@ -168,10 +219,10 @@ def test_cases_resume_and_other_settings_destroy_nothing():
     with pytest.raises(KeyboardInterrupt):
         make(5)
     assert np.array_equal(make(5)["values"], np.outer([1, 2, 3], noise(0, 5)["values"]))
-    assert called == [1, 2, 2, 3]
+    assert (root / "called").read_text() == "1223"
     assert make(6)["values"].shape == (3, 6)
     assert make(5)["values"].shape == (3, 5)
-    assert called[4:] == [1, 2, 3]
+    assert (root / "called").read_text() == "1223123"
 
 
 def test_local_workers_take_a_lambda_and_have_one_thread(monkeypatch):
@@ -184,6 +235,12 @@ def test_local_workers_take_a_lambda_and_have_one_thread(monkeypatch):
     assert made["seed"].tolist() == [4, 5]
     assert os.getpid() not in made["pid"]
     assert "1 thread)" in long_runs.provenance("one").hardware
+
+
+def test_zero_workers_are_refused(monkeypatch):
+    monkeypatch.setenv("RISKBOOK_WORKERS", "0")
+    with pytest.raises(ValueError, match="RISKBOOK_WORKERS must be 1 or more"):
+        curve_of(runs(), never)
 
 
 def test_a_dask_scheduler_runs_curves_and_cases(monkeypatch):
@@ -206,11 +263,23 @@ def test_a_dask_scheduler_runs_curves_and_cases(monkeypatch):
     assert np.array_equal(made["values"][1], noise(1, 2)["values"])
 
 
-def test_two_runs_cannot_make_one_result(root):
-    runs().arrays("one", noise, data="", size=1)
-    [folder] = (root / "_build/tiny.kept").iterdir()
-    with FileLock(folder / "lock"), pytest.raises(RuntimeError, match="Another run"):
-        runs().arrays("one", noise, data="", size=1)
+@pytest.mark.parametrize("wanted", [1, 2])
+def test_two_runs_cannot_make_one_result_at_once(wanted):
+    def make(seed, size):
+        with pytest.raises(BookError, match="Another run"):
+            runs().arrays("one", make, data="", size=wanted)
+        return runs().arrays("two", noise, data="", size=size)
+
+    assert runs().arrays("one", make, data="", size=1)["values"].shape == (1,)
+
+
+def test_the_status_says_when_kept_work_is_passed_over(root, monkeypatch):
+    monkeypatch.setenv("RISKBOOK_PROGRESS", "status")
+    read = (root / "status").read_text
+    first = runs().arrays("one", lambda seed: {"line": read()}, data="")["line"]
+    second = runs().arrays("one", lambda seed: {"text": read()}, data="")["text"]
+    assert first == "one (1 of 2): 0 of 1 cases"
+    assert second == "one (1 of 2; not using what other code made): 0 of 1 cases"
 
 
 @pytest.mark.parametrize(
@@ -275,8 +344,7 @@ def test_damaged_pickled_and_later_files_are_named(root):
 def test_the_status_names_the_run_and_the_time_left(root, monkeypatch, capsys):
     shutil.copytree(FIXTURES, root / "book/results/tiny")
     monkeypatch.delenv("RISKBOOK_PROGRESS")
-    monkeypatch.setattr(progress, "_REFRESH", 0.01)
-    monkeypatch.setattr(progress, "_LOG_REFRESH", 0)
+    monkeypatch.setattr(status_line, "_LOG_REFRESH", 0.01)
     said = ""
 
     def wait_for_the_line(seed):
@@ -288,8 +356,7 @@ def test_the_status_names_the_run_and_the_time_left(root, monkeypatch, capsys):
             time.sleep(0.01)
         return {"seed": seed}
 
-    with progress.showing() as file:
-        monkeypatch.setenv("RISKBOOK_PROGRESS", file)
+    with status_line.relaying() as progress, variables(progress):
         runs().arrays("one", wait_for_the_line, data="", cases=[{}, {"seed": 1}])
     assert said.startswith("one (1 of 2; the rest last took ")
-    assert said.splitlines()[-1].endswith(" s left")
+    assert "): 1 of 2 cases, " in said and " s left\n" in said

@@ -10,7 +10,7 @@ import nbformat
 
 from riskbook_lib import __version__
 from riskbook_lib.commands.build.repository import Repository
-from riskbook_lib.commands.build.run import Run
+from riskbook_lib.commands.build.run import ChapterRun
 from riskbook_lib.publishing._book import LIBRARY, ROOT
 
 ARCHIVE, PDF = "riskbook.tar.gz", "riskbook.pdf"
@@ -18,7 +18,8 @@ ARCHIVE_LINK = f'<a href="../{ARCHIVE}" download>Source archive</a>'
 
 _BOOK = ("book", "notebooks", "_config.yml", "_toc.yml")
 # pyproject.toml puts these in the wheel, so that an installed book has them too.
-_PACKAGING = ("pyproject.toml", "README.md", "LICENSE", "Makefile", "environment.yml")
+_PACKAGING = ("pyproject.toml", "Makefile", "environment.yml")
+_DOCUMENTS = ("README.md", "CHANGELOG.md", "CITATION.cff", "LICENSE")
 _INSTALL = f'pip install "./{ARCHIVE}[book]"'
 # Strict about its target, as it is also sought in code, where captions have links.
 _LINK = re.compile(
@@ -40,7 +41,7 @@ def downloads(pdf: bool) -> str:
 def write_archive(root: Path, html: Path) -> None:
     """Pack the library and the book in `root`, laid out as in a clone."""
     members = [LIBRARY, *(root / name for name in _BOOK)]
-    members += [ROOT / name for name in _PACKAGING]
+    members += [ROOT / name for name in (*_PACKAGING, *_DOCUMENTS)]
     with tarfile.open(html / ARCHIVE, "w:gz", compresslevel=6, dereference=True) as tar:
         for path in members:
             tar.add(path, f"riskbook-{__version__}/{path.name}", filter=_source_only)
@@ -55,7 +56,7 @@ def _source_only(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return member
 
 
-def write_notebooks(run: Run, html: Path, repository: Repository | None) -> None:
+def write_notebooks(run: ChapterRun, html: Path, repository: Repository | None) -> None:
     """The chapter to download, and the copy for Colab."""
     ipynb, site = run.chapter.ipynb, repository.site if repository else None
     notebook = run.chapter.notebook(run.overrides)
