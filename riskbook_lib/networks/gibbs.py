@@ -8,6 +8,7 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from riskbook_lib.networks.landscape import NetworkLandscape
@@ -15,13 +16,20 @@ from riskbook_lib.networks.samplers import choice
 from riskbook_lib.networks.samplers.layerwise.chains import Layerwise
 from riskbook_lib.networks.samplers.layerwise.likelihoods import PerfectFit, Softmax
 from riskbook_lib.networks.samplers.layerwise.settings import PERFECT_FIT
-from riskbook_lib.networks.target import classifier_of
-from riskbook_lib.sampling.estimates.bounds import pac_bayes, require_confidence
+from riskbook_lib.networks.target import NetworkTarget, classifier_of
+from riskbook_lib.sampling.devices import full_precision, to_numpy
+from riskbook_lib.sampling.estimates.bounds import (
+    REFUTED,
+    pac_bayes,
+    refutes,
+    require_confidence,
+)
 from riskbook_lib.sampling.estimates.comparison import Comparison
 from riskbook_lib.sampling.estimates.diagnostics import trunks_differ
 from riskbook_lib.sampling.estimates.estimate import Estimate
 from riskbook_lib.sampling.moves.chains import Choice
 from riskbook_lib.sampling.run.annealing import anneal, checked_settings, draws_of
+from riskbook_lib.sampling.run.checkpoint import Run
 from riskbook_lib.sampling.run.plan import Plan, Settings
 from riskbook_lib.sampling.run.schedule import Schedule
 from riskbook_lib.sampling.run.stages import Request, Stage
@@ -46,6 +54,7 @@ class VersionSpace:
     draws: Tensor
     by_chain: np.ndarray
     _examples: int = field(default=0, repr=False)
+    _held_out: tuple[np.ndarray, int] | None = field(default=None, repr=False)
 
     def risk_bound(self, delta: float = 0.05) -> Estimate:
         """A PAC-Bayes bound on the Gibbs risk: these weights' mean on the population.
@@ -57,7 +66,13 @@ class VersionSpace:
         mass = self.log_mass
         bound = float(pac_bayes(0.0, -mass.value, self._examples, delta))
         slope = (1 - bound) / self._examples  # in -log Z
-        return replace(mass, value=bound, stderr=slope * mass.stderr)
+        found = replace(mass, value=bound, stderr=slope * mass.stderr)
+        if self._held_out and found.trusted:
+            risks, count = self._held_out  # of each draw, on so many examples
+            mean = risks.mean(), risks.std(ddof=1) / math.sqrt(len(risks))
+            if refutes(mean, count, (found.value, found.stderr)):
+                return replace(found, trusted=False, reason=REFUTED)
+        return found
 
 
 def version_space(
@@ -89,7 +104,17 @@ def version_space(
     prior, runs = run.stages[0], _forward_and_reverse(run.stages)
     by_chain = start + _integrals(prior, runs)
     [draws] = draws_of(run, target, settings, observe)
-    return VersionSpace(_pooled(by_chain, _trunk_lags(runs)), draws, by_chain, count)
+    log_mass = _pooled(by_chain, _trunk_lags(runs))
+    return VersionSpace(log_mass, draws, by_chain, count, _held_out(target, run))
+
+
+@torch.no_grad()
+def _held_out(target: NetworkTarget, run: Run) -> tuple[np.ndarray, int] | None:
+    if target.scorer.holdout is None or run.draws is None:
+        return None
+    with full_precision(target.device):
+        risks = target.holdout_risk(torch.tensor(run.draws[:, 0], device=target.device))
+    return to_numpy(risks), len(target.scorer.holdout.y)
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,25 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
+from itertools import pairwise
 from numbers import Real
 from os import PathLike
 from typing import Any
 
 import torch
+from scipy.special import logsumexp
 from torch import Tensor
 
 from riskbook_lib._warnings import warn
 from riskbook_lib.sampling.arguments import positive_number, whole_number
 from riskbook_lib.sampling.estimates.curve import Curve
-from riskbook_lib.sampling.estimates.diagnostics import mixing_fault, mode_fault
-from riskbook_lib.sampling.forbidden import only_penalty
+from riskbook_lib.sampling.estimates.diagnostics import (
+    frozen_trunk_fault,
+    missed_fault,
+    mixing_fault,
+    mode_fault,
+)
+from riskbook_lib.sampling.forbidden import allowed_share, only_penalty
 from riskbook_lib.sampling.run.annealing import anneal, checked_settings, draws_of
 from riskbook_lib.sampling.run.schedule import Draws, RoundTrip
 from riskbook_lib.sampling.run.stages import Stage
@@ -131,4 +138,19 @@ def _fault(stages: list[Stage]) -> str | None:
     """What the checks find at the last temperature, in its longest stages."""
     here = [stage for stage in stages if stage.beta == stages[-1].beta]
     here.sort(key=lambda stage: -len(stage.risks))
-    return only_penalty(stages) or mixing_fault(here[:1]) or mode_fault(here[:2])
+    return (
+        only_penalty(stages)
+        or missed_fault(here[:2], _log_partition(stages))
+        or mixing_fault(here[:1])
+        or mode_fault(here[:2])
+        or frozen_trunk_fault(here)
+    )
+
+
+def _log_partition(stages: list[Stage]) -> float:
+    """At the last temperature, roughly, from cooling alone."""
+    steps = (
+        logsumexp((warm.beta - cold.beta) * warm.risks) - math.log(warm.risks.size)
+        for warm, cold in pairwise(stages)
+    )
+    return allowed_share(stages)[0] + float(sum(steps))

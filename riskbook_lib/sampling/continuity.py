@@ -33,6 +33,13 @@ def is_continuous(target: Target, risk_of_weights: Any) -> bool:
     return watch.continuous and _slopes_fit(target, starts, ends)
 
 
+def jumps_between(target: Target, positions: Tensor) -> bool:
+    """Whether the risk jumps on the way from some of these positions to others."""
+    count = min(len(positions) // 2, _SEGMENTS)
+    some = positions[:: len(positions) // (2 * count)]
+    return not _slopes_fit(target, some[:count], some[count : 2 * count])
+
+
 class _Watch(TorchDispatchMode):
     """Follows every tensor that is made from the weights."""
 

@@ -186,7 +186,7 @@ class FunctionTarget(Target):
         return {
             "dim": self.dim,
             "prior": prior,
-            "smooth": bool(self._smooth),
+            "smooth": None if self._smooth is None else bool(self._smooth),
             "resolution": None,
         }
 

@@ -12,7 +12,8 @@ import torch
 from riskbook_lib.sampling.run.plan import Plan
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-_STAGES, _BYTES_A_SAMPLE = 20, 64
+BYTES_A_SAMPLE = 80  # for its record, and the fit to it
+_STAGES = 20  # of a short run. A longer one is checked again once it can be foreseen.
 _NONE_WOULD_FIT = "None would fit. Free some memory, or lower effort or chains."
 
 
@@ -49,7 +50,7 @@ def _cgroup_limits() -> Iterator[int]:
 def samples_bytes(plan: Plan, device: torch.device) -> int:
     """What a short run's records, and the fit to them, take of this device's memory."""
     on_device = device.type == "cpu"
-    return on_device * _STAGES * plan.sweeps * plan.chains * _BYTES_A_SAMPLE
+    return on_device * _STAGES * plan.sweeps * plan.chains * BYTES_A_SAMPLE
 
 
 def require_memory(

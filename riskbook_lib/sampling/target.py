@@ -22,6 +22,7 @@ class Target(ABC):
     device: torch.device
     asked_device: str | torch.device
     has_holdout = False
+    digest: str | None = None  # of its examples in their order, if it has any
     trains = False  # whether `reverse_start` finds anything
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """Modes of unequal width get their right weights, or the result is not trusted."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -41,7 +42,8 @@ def worst_share(draws):
 def search(risk, dim, beta):
     generator = torch.Generator().manual_seed(0)
     starts = torch.randn(200, dim, generator=generator, dtype=torch.float64)
-    return modes.search(starts, risk, lambda x: modes.numerical_slopes(risk, x), beta)
+    slopes = partial(modes.numerical_slopes, risk)
+    return modes.search(modes.descend(starts, slopes, beta), risk, slopes, beta)
 
 
 @pytest.fixture

@@ -55,6 +55,14 @@ class Kronecker(Sampler):
     ) -> Chains:
         return KroneckerChains(target.scorer, plan, count, generator)
 
+    def memory(self, chains: int, dim: int, examples: int) -> float:
+        rows = [shape[0] if len(shape) > 1 else 1 for shape in self.shapes]
+        columns = [s.numel() // n for s, n in zip(self.shapes, rows, strict=True)]
+        squares = [side**2 for side in rows + columns if side <= _MOST_AXES] or [0]
+        # Each side has axes and a factor, and sums of both; `eigh` works in float64.
+        factors = 7 * sum(squares) + 8 * max(squares)
+        return super().memory(chains, dim, examples) + 6 * chains * dim + factors
+
 
 class Tuning(NamedTuple):
     evaluate: kernels.Evaluate

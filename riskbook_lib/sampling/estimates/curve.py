@@ -15,7 +15,9 @@ from riskbook_lib.sampling import forbidden
 from riskbook_lib.sampling.estimates import storage
 from riskbook_lib.sampling.estimates.bounds import (
     LOCAL_PRIOR,
+    REFUTED,
     pac_bayes,
+    refutes,
     require_confidence,
 )
 from riskbook_lib.sampling.estimates.diagnostics import diagnose, measure, vet_controls
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_HEAVY_TAIL = 0.7  # Pareto's k; beyond it a mean settles too slowly to be of use
 _MOST_DRIFT = 1.75  # of β² Var(R) as β doubles; far from any minimum it is 4
 
 
@@ -94,7 +97,7 @@ class Curve:
 
     def boltzmann_risk(self, beta: ArrayLike) -> Estimate:
         """The mean risk under prior × exp(-βR)."""
-        return self._thermal(
+        return self._mean(
             beta, lambda density, fit, b: density.floor + density.mean_excess(fit, b)
         )
 
@@ -105,7 +108,7 @@ class Curve:
                 "This run had no held-out data. Pass holdout=(x, y) to "
                 "NetworkLandscape and run it again."
             )
-        return self._thermal(beta, Density.holdout_mean)
+        return self._mean(beta, Density.holdout_mean)
 
     def learning_coefficient(self, beta: ArrayLike) -> Estimate:
         """β² Var(R), which tends to λ as β grows. Look at it against β.
@@ -189,11 +192,19 @@ class Curve:
             risk, divergence = density.floor + excess, -b * excess - log_z
             return pac_bayes(risk, divergence, int(count), delta)
 
+        def is_refuted(b: float) -> bool:
+            held_out, bound = self._at(b, Density.holdout_mean), self._at(b, read)
+            return refutes(held_out[:2], self.info["held_out"], bound[:2])
+
+        refutation = None  # the bound holds at every β, or at none
+        if self.info.get("held_out") and any(map(is_refuted, self._sound.betas)):
+            refutation = REFUTED
+
         def one(b: float) -> Point:
             value, error, reason = self._at(b, read)
             if isinstance(prior := self.info.get("prior"), dict) and prior["local"]:
                 reason = reason or LOCAL_PRIOR
-            return value, error, reason
+            return value, error, reason or refutation
 
         return elementwise("beta", beta, one)
 
@@ -292,10 +303,19 @@ class Curve:
 
         return elementwise("r", r, one, signed=True)
 
-    def _thermal(
+    def _mean(
         self, beta: ArrayLike, read: Callable[[Density, Fit, float], np.ndarray]
     ) -> Estimate:
-        return elementwise("beta", beta, lambda b: self._at(b, read))
+        def one(b: float) -> Point:
+            value, error, reason = self._at(b, read)
+            if not (reason or self._step) and self._sound.tail_index(b) > _HEAVY_TAIL:
+                reason = (
+                    "The risk has so heavy a tail that a few samples decide its mean. "
+                    "Ask at a larger β."
+                )
+            return value, error, reason
+
+        return elementwise("beta", beta, one)
 
     def _at(self, b: float, read: Callable[[Density, Fit, float], np.ndarray]) -> Point:
         if b > self.betas[-1] * (1 + 1e-12):

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import fdtri
+from scipy.special import fdtri, logsumexp
 
 from riskbook_lib._warnings import warn
 from riskbook_lib.sampling.estimates.comparison import Comparison, student
 from riskbook_lib.sampling.estimates.controls import drift
 from riskbook_lib.sampling.estimates.estimate import Point
 from riskbook_lib.sampling.estimates.mbar import Density, Fit, tilt
+from riskbook_lib.sampling.forbidden import allowed_share
 from riskbook_lib.sampling.run.stages import Stage
 
 LEAST_ACCEPTANCE = 0.01
@@ -20,6 +21,7 @@ LEAST_OVERLAP = 0.05
 MOST_BETWEEN = 0.6  # share of the risk's variance that lies between groups
 MOST_GAP = 1.0  # between cooling and heating, in standard deviations of the risk
 MOST_TRUNK_GAP = 0.5  # likewise, for the statistic of a network's trunk
+_MOST_MISSED = 0.03  # share of Z that may lie at lower risks than every chain's
 _TRAPPED_CHANCE = 1e-3  # that groups of independent chains seem to differ at one visit
 
 
@@ -100,6 +102,19 @@ def mode_fault(stages: list[Stage]) -> str | None:
     )
 
 
+def missed_fault(stages: list[Stage], log_z: float) -> str | None:
+    """Whether each visit to one temperature found much mass below all of its chains."""
+    # About one part in the number of chains lies there in any case.
+    bar = max(_MOST_MISSED, 10 / len(stages[0].groups))
+    if not min(stage.missed for stage in stages) > log_z + math.log(bar):
+        return None
+    return (
+        f"A search found a narrow basin that matters at β = {stages[0].beta:.4g}, and "
+        "that the chains have missed. Pass weights in it as best_known, or stay below "
+        "this β."
+    )
+
+
 def trunks_differ(forward: np.ndarray, reverse: np.ndarray) -> bool:
     """Whether a statistic (records, chains) differs between the runs, and by much."""
     means = forward.mean(0), reverse.mean(0)
@@ -108,6 +123,19 @@ def trunks_differ(forward: np.ndarray, reverse: np.ndarray) -> bool:
     # The runs share no chains, so their scatter is measured twice.
     runs = Comparison(math.nan, math.nan, gap, error, 2 * chains - 1)
     return runs.differ(4, harmless=MOST_TRUNK_GAP * (forward.std() + reverse.std()) / 2)
+
+
+def frozen_trunk_fault(stages: list[Stage]) -> str | None:
+    """Whether every move of a network's trunk failed, at one temperature."""
+    shares = [
+        s.by_move[m] for s in stages for m in ("trunk", "joint") if m in s.by_move
+    ]
+    if "trunk" not in stages[0].records or not shares or any(shares):
+        return None
+    return (
+        f"The trunk stood still at β = {stages[0].beta:.4g}: no move of it was "
+        "accepted. Raise effort, or stay below this β."
+    )
 
 
 def _trunk_fault(stages: list[Stage], bracketed: bool) -> str | None:
@@ -126,14 +154,13 @@ def _trunk_fault(stages: list[Stage], bracketed: bool) -> str | None:
 
 def vet_controls(stages: list[Stage], promised: bool) -> list[Stage]:
     """The stages, less all their controls if the mean of any is plainly not zero."""
-    if stages[0].controls is None:
-        return stages
-    betas = {stage.beta for stage in stages}
-    parts = [stages, *([s for s in stages if s.beta == beta] for beta in betas)]
-    bar = student(4.5, len(np.unique(stages[0].groups)))
-    # The edge of a forbidden region is a jump.
-    if not any(s.forbidden for s in stages) and max(map(drift, parts)) < bar:
-        return stages
+    if stages[0].controls is not None:
+        betas = {stage.beta for stage in stages}
+        parts = [stages, *([s for s in stages if s.beta == beta] for beta in betas)]
+        bar = student(4.5, len(np.unique(stages[0].groups)))
+        # The edge of a forbidden region is a jump.
+        if not any(s.forbidden for s in stages) and max(map(drift, parts)) < bar:
+            return stages
     if promised:
         warn(
             "The gradients do not fit the samples, so smooth=True is ignored. Leave it "
@@ -151,7 +178,7 @@ def vet_controls(stages: list[Stage], promised: bool) -> list[Stage]:
 def diagnose(stages: list[Stage], density: Density) -> Diagnostics:
     rows, faults = [], []
     log_mass = density.both.log_mass[0]
-    previous = None
+    previous, (allowed, _) = None, allowed_share(stages)
     has_trunk = all("trunk" in stage.records for stage in stages)
     bracketed = all(stage.bracketed for stage in stages)
     for beta in density.betas:
@@ -163,9 +190,10 @@ def diagnose(stages: list[Stage], density: Density) -> Diagnostics:
         relative_gap = runs.gap / width if beta * width > 0.01 else 0.0
         overlap = 1.0 if previous is None else np.minimum(shares, previous).sum()
         previous = shares
-        fault = mixing_fault(here) or mode_fault(here)
+        log_z = logsumexp(log_mass - beta * density.levels) + allowed
+        fault = missed_fault(here, log_z) or mixing_fault(here) or mode_fault(here)
         if has_trunk:
-            fault = fault or _trunk_fault(here, bracketed)
+            fault = fault or frozen_trunk_fault(here) or _trunk_fault(here, bracketed)
         if overlap < LEAST_OVERLAP:
             fault = (
                 f"The risk jumps just before β = {beta:.4g}, as at a first-order "

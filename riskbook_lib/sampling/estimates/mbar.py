@@ -178,6 +178,22 @@ class Density:
         excess = self.excess[near]
         return np.asarray(tilt(fit.log_mass[:, near], -beta * excess) @ excess)
 
+    def tail_index(self, beta: float) -> float:
+        """Hill's estimate of Pareto's k, for the samples' parts in the mean risk.
+
+        Their moments exist only below order 1/k, so from ½ the variance is infinite.
+        """
+        distances = np.abs(self.excess - self.mean_excess(self.both, beta)[0])
+        with np.errstate(divide="ignore"):
+            parts = self.both.log_weight[0] - beta * self.excess + np.log(distances)
+        order = np.argsort(-parts)
+        most = min(self.prior_draws / 5, 3 * self.prior_draws**0.5)
+        counts = np.diff(
+            np.append(0, np.diff(self.below)[order].cumsum().clip(max=most))
+        )
+        tail = parts[order][counts > 0]
+        return float(counts[counts > 0] @ (tail - tail[-1]) / most)
+
     @cached_property
     def _scored(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """By label: held-out scores at each level, their sum, and those at each β."""

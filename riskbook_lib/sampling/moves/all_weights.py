@@ -3,18 +3,20 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
+from scipy.special import chdtri
 from torch import Tensor
 
+from riskbook_lib.sampling.continuity import jumps_between
 from riskbook_lib.sampling.devices import normal_like, uniform_like
 from riskbook_lib.sampling.estimates import controls
 from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves import modes, sweep
 from riskbook_lib.sampling.moves.chains import Chains, Choice, Move, Records, Sampler
 from riskbook_lib.sampling.moves.kernels import State
+from riskbook_lib.sampling.moves.missed import basin_mass
 from riskbook_lib.sampling.moves.modes import Modes
 from riskbook_lib.sampling.moves.shape import Shape
 from riskbook_lib.sampling.moves.sweep import Tuning
@@ -27,8 +29,10 @@ _SEARCH_EVERY = 4.0  # the factor by which β grows between searches for modes
 _LOOK_AHEAD = 16.0  # a search is so much colder, to know a mode before it has weight
 _WIDER_SEARCH = 8  # times as many starts, on a landscape that has several modes
 _MODE_KEYS = [f"mode_{name}" for name in Modes._fields]
-_TURNED = {"axes", "mode_points", "mode_gradients", "mode_axes"}
-_FAR_OUT = 8.0  # prior standard deviations; only a diverged trajectory gets further
+_TURNED = {"axes", "mode_points", "mode_gradients", "mode_axes", "deepest"}
+_LOOK_FOR_JUMPS_EVERY = 1.5  # the factor by which β grows meanwhile
+_MOST_DIM_TO_SEARCH = {True: 512, False: 128}  # with a gradient, and without
+_NEGLIGIBLE_TAIL = 1e-9  # of the prior, in which a NaN only forbids its weights
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,9 @@ def all_weights(target: Target, plan: Plan, settings: Settings) -> Iterator[Choi
     # Without hops a mode that the search misses is lost, so effort cannot thin it.
     hops = dim <= sweep.MOST_DIM_TO_HOP
     thinned = 1 if hops else min(math.sqrt(settings.effort), 1)
-    starts = extras * math.ceil(_WIDER_SEARCH / thinned)
+    # A network's heating starts from trained weights, which shows a missed basin.
+    searches = extras or (dim <= _MOST_DIM_TO_SEARCH[gradient] and not target.trains)
+    starts = searches * math.ceil(_WIDER_SEARCH / thinned)
     reason = f"The risk has {'a' if gradient else 'no'} gradient."
     for kernel in ("hmc", "pcn") if gradient else ("pcn",):
         yield Choice(AllWeights(kernel, tuple(moves), starts), plan, reason)
@@ -108,7 +114,8 @@ class AllWeightsChains(Chains):
         self.tallies["repeats"] = np.array(1)  # of those moves, in a sweep
         if sampler.search_starts:
             self.tallies["searched"] = np.array(0.0)  # the β of the last search
-        self._met_nan = torch.zeros((), dtype=torch.bool, device=target.device)
+        # The least distance from the prior's centre at which the risk was NaN or -inf.
+        self._nearest_nan = torch.full((), math.inf, device=target.device)
         self._pairs: list[Tensor] = []  # this stage's risks, before and after a sweep
         self._stage: tuple[Tuning, Shape] | None = None  # while one is under way
 
@@ -144,7 +151,7 @@ class AllWeightsChains(Chains):
             self._pairs.append(torch.stack([before, self.risks]))
         shape.add(self.state, beta)
         records = {"risk": self.risks[None]}
-        if record and self._sampler.controls:
+        if record and self._sampler.controls and not self.tallies.get("jumps"):
             groups = self.count // self.plan.group_size
             values = controls.evaluate(self.state, beta, tuning.earlier, groups)
             records["control"] = values[None]
@@ -166,11 +173,7 @@ class AllWeightsChains(Chains):
         )
 
     def adapt(self) -> None:
-        if self._met_nan:
-            raise ValueError(
-                "The risk returned NaN or -inf for weights that the prior allows. "
-                "Return +inf to forbid them, or restrict the prior with bounds=."
-            )
+        self._refuse_nan()
         super().adapt()
         if self._pairs:
             self.tallies["repeats"] = np.array(self._repeats_needed())
@@ -178,8 +181,39 @@ class AllWeightsChains(Chains):
             tuning, shape = self._stage
             if tuning.beta > _SEARCH_EVERY * self.tallies.get("searched", math.inf):
                 self._search_for_modes(tuning.beta)
+            if self._sampler.controls:
+                self._look_for_jumps(tuning.beta)
             self._fit_widths(shape)
         self._pairs, self._stage = [], None
+
+    def _refuse_nan(self) -> None:
+        """Unless neither the prior nor the chains have any mass to speak of there."""
+        if math.isinf(nearest := float(self._nearest_nan)):
+            return
+        self._nearest_nan = torch.full_like(self._nearest_nan, math.inf)
+        radii = self.state.position.norm(dim=1)
+        reach = float(radii.max() + 2 * radii.std(correction=0))
+        if nearest < max(reach, chdtri(self._target.dim, _NEGLIGIBLE_TAIL) ** 0.5):
+            raise ValueError(
+                f"The risk returned NaN or -inf for weights {nearest:.2g} standard "
+                "deviations from the prior's centre, which the chains can reach. "
+                "Return +inf to forbid them, or restrict the prior with bounds=."
+            )
+
+    def _look_for_jumps(self, beta: float) -> None:
+        """Between the chains, for a jump that draws from the prior never met."""
+        looked = self.tallies.get("looked", 0)
+        if beta > _LOOK_FOR_JUMPS_EVERY * looked and not self.tallies.get("jumps"):
+            self.tallies["looked"] = np.array(beta)
+            self.tallies["jumps"] = np.array(
+                jumps_between(self._target, self.position())
+            )
+
+    def missed_mass(self, beta: float) -> float:
+        if "deepest" not in self.fitted or beta == 0:
+            return -math.inf
+        deepest = self.fitted["deepest"]
+        return basin_mass(deepest, self.state, self._risks_at, self._slopes, beta)
 
     def _repeats_needed(self) -> int:
         """Moves that bring the correlation of successive records to about a half."""
@@ -220,13 +254,13 @@ class AllWeightsChains(Chains):
 
     def _search_for_modes(self, beta: float) -> None:
         """Search, and again from what was found for as long as that finds more."""
-        slopes: modes.Slopes = self._slopes
-        if not self._hmc:
-            slopes = partial(modes.numerical_slopes, self._risks_at)
         self.tallies["searched"] = np.array(beta)
         while True:
             known, colder = self._modes, _LOOK_AHEAD * beta
-            found = modes.search(self._starts(known), self._risks_at, slopes, colder)
+            ends = modes.descend(self._starts(known), self._slopes, colder)
+            if len(ends.points):
+                self.fitted["deepest"] = ends.points[:1]
+            found = modes.search(ends, self._risks_at, self._slopes, colder)
             self.fitted = {k: v for k, v in self.fitted.items() if k not in _MODE_KEYS}
             self.fitted |= zip(_MODE_KEYS, found or (), strict=False)
             if not found or (known and len(found.points) <= len(known.points)):
@@ -250,6 +284,8 @@ class AllWeightsChains(Chains):
             sums = (first * offsets + second * others)[len(position) :]
             offsets = torch.cat([offsets[: len(position)], sums])
         starts.append(centres + inward[:, None] * offsets)
+        if "deepest" in self.fitted:
+            starts.append(self.fitted["deepest"])
         if self.best_known is not None:
             starts.append(self._turned(self.best_known[None]))
         return torch.cat(starts)
@@ -269,6 +305,8 @@ class AllWeightsChains(Chains):
         return torch.cat([self._target.risk(batch) for batch in batches])
 
     def _slopes(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        if not self._hmc:
+            return modes.numerical_slopes(self._risks_at, points)
         _, risks, gradients = zip(
             *map(self._state_at, self._batches(points)), strict=True
         )
@@ -276,8 +314,9 @@ class AllWeightsChains(Chains):
 
     def _evaluate(self, position: Tensor) -> State:
         state = self._state_at(position)
-        plausible = position.norm(dim=1) < math.sqrt(position.shape[1]) + _FAR_OUT
-        self._met_nan |= (plausible & ~(state.risk > -math.inf)).any()
+        distances = position.norm(dim=1).nan_to_num(math.inf)
+        nearest = distances.masked_fill_(state.risk > -math.inf, math.inf).min()
+        self._nearest_nan = torch.minimum(self._nearest_nan, nearest)
         return state
 
     def _state_at(self, position: Tensor) -> State:

@@ -1,5 +1,6 @@
 """The parts of a sampler: its settings, its moves, and the chains that make them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -9,11 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from riskbook_lib.sampling.devices import to_numpy
 from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves.step_size import StepSize
 from riskbook_lib.sampling.run.plan import Plan
 
 Records = dict[str, Tensor]  # each (records, chains, ...); "risk" is always there
+_NEGLIGIBLE = 1e-3  # change in a risk, as a share of the risks' spread
 
 
 class Outcome(NamedTuple):
@@ -131,6 +134,10 @@ class Chains(ABC):
         self._accepted, self._essential = defaultdict(list), []
         return essential, by_move
 
+    def missed_mass(self, beta: float) -> float:
+        """The log of any part of Z(β) known to lie at lower risks than the chains'."""
+        return -math.inf
+
     def save(self) -> dict[str, np.ndarray]:
         """Valid from `end_stage` to the next sweep, which may change the arrays."""
         tensors = self._state_tensors() | self.fitted
@@ -156,6 +163,17 @@ class Chains(ABC):
         absent = self.STATE._field_defaults.keys() - self.fitted.keys()
         names = [name for name in self.STATE._fields if name not in absent]
         self.state = self.STATE(**{name: self.fitted.pop(name) for name in names})
+
+    def belong_to(self, target: Any) -> bool:
+        """Whether loaded chains have the risks here that they were saved with."""
+        saved, found = to_numpy(self.risks), to_numpy(target.risk(self.position()))
+        # Near equilibrium, the risks' spread is a nat or more at the chains' β.
+        spread = np.subtract(*np.percentile(saved, [75, 25]))
+        rounding = 30 * torch.finfo(target.dtype).eps * np.abs(saved)
+        # On another processor, rounding may also carry a chain over a step in the risk.
+        steps = 2.5 * (target.describe()["resolution"] or 0)
+        same = np.abs(found - saved) <= _NEGLIGIBLE * spread + rounding + steps
+        return bool(same.mean() >= 0.99)
 
     def _state_tensors(self) -> dict[str, Tensor]:
         return {k: v for k, v in self.state._asdict().items() if isinstance(v, Tensor)}

@@ -54,7 +54,7 @@ class Modes(NamedTuple):
         sd = (1 + beta * self.curvatures).rsqrt()[:, :, None]
         roots = self.axes.mT @ (self.axes * sd)
         pull = (self.points + beta * self.gradients)[:, None] @ roots
-        energies = _energy(self.points, self.risks, beta)
+        energies = energy(self.points, self.risks, beta)
         return Gaussians(
             self.points - (pull @ roots)[:, 0],
             roots,
@@ -64,11 +64,16 @@ class Modes(NamedTuple):
         )
 
 
-def search(starts: Tensor, risk: Risk, slopes: Slopes, beta: float) -> Modes | None:
-    """The modes at this β to which these points descend, if there are several."""
-    ends, energies = _descend(starts, slopes, beta)
-    energies, order = energies.sort(stable=True)
-    ends, misfits = ends[order], 0
+class Ends(NamedTuple):
+    """Of descents, lowest first."""
+
+    points: Tensor
+    energies: Tensor
+
+
+def search(descents: Ends, risk: Risk, slopes: Slopes, beta: float) -> Modes | None:
+    """The modes at this β in which these descents ended, if there are several."""
+    (ends, energies), misfits = descents, 0
     found: list[Modes] = []
     while len(ends) and len(found) < _MOST_MODES and misfits < _MOST_MISFITS:
         lowest = ends[:1]
@@ -77,7 +82,7 @@ def search(starts: Tensor, risk: Risk, slopes: Slopes, beta: float) -> Modes | N
         ends, energies = ends[apart], energies[apart]
         if not (found or len(ends)):
             break
-        mode = _expansion(lowest, slopes)
+        mode = expansion(lowest, slopes)
         if _fits(mode, risk, beta):
             found.append(mode)
         else:
@@ -99,18 +104,18 @@ def _differences(function: Callable[[Tensor], Tensor], points: Tensor) -> Tensor
     return (values[:, 0] - values[:, 1]) / (2 * step)
 
 
-def _energy(points: Tensor, risks: Tensor, beta: float) -> Tensor:
+def energy(points: Tensor, risks: Tensor, beta: float) -> Tensor:
     energies = beta * risks + torch.linalg.vecdot(points, points) / 2
     return energies.nan_to_num(math.inf, math.inf, math.inf)
 
 
-def _descend(points: Tensor, slopes: Slopes, beta: float) -> tuple[Tensor, Tensor]:
-    """Gradient descent with Barzilai and Borwein's steps: its ends, and their energy.
+def descend(points: Tensor, slopes: Slopes, beta: float) -> Ends:
+    """Gradient descent with Barzilai and Borwein's steps.
 
     Points on a plateau of the risk are left out.
     """
     risks, gradients = slopes(points)
-    energies = _energy(points, risks, beta)
+    energies = energy(points, risks, beta)
     kept = gradients.any(1) & energies.isfinite()
     points, energies = points[kept], energies[kept]
     forces = points + beta * gradients[kept]
@@ -129,7 +134,7 @@ def _descend(points: Tensor, slopes: Slopes, beta: float) -> tuple[Tensor, Tenso
         moves = -rates[:, None] * forces
         trials = points + moves
         risks, gradients = slopes(trials)
-        new, pulls = _energy(trials, risks, beta), trials.add(gradients, alpha=beta)
+        new, pulls = energy(trials, risks, beta), trials.add(gradients, alpha=beta)
         bends = torch.linalg.vecdot(moves, pulls - forces) / moves.square().sum(1)
         lower = new < energies
         rates = (1 / bends).where(bends > 0, 4 * rates).where(lower, rates / 4)
@@ -137,17 +142,18 @@ def _descend(points: Tensor, slopes: Slopes, beta: float) -> tuple[Tensor, Tenso
         forces = pulls.where(lower[:, None], forces)
         energies = new.where(lower, energies)
         ends[going], levels[going] = points, energies
-    return ends, levels
+    levels, order = levels.sort(stable=True)
+    return Ends(ends[order], levels)
 
 
 def _highest_between(starts: Tensor, end: Tensor, risk: Risk, beta: float) -> Tensor:
     """The highest energy on the straight line from each start."""
     along = starts.new_tensor(_WAYPOINTS)[:, None, None]
     line = starts.addcmul(along, end - starts).flatten(0, 1)
-    return _energy(line, risk(line), beta).view(len(along), -1).amax(0)
+    return energy(line, risk(line), beta).view(len(along), -1).amax(0)
 
 
-def _expansion(point: Tensor, slopes: Slopes) -> Modes:
+def expansion(point: Tensor, slopes: Slopes) -> Modes:
     hessian = _differences(lambda x: slopes(x)[1], point).nan_to_num(0, 0, 0)
     # On the host, as MPS has no eigh.
     spectrum = torch.linalg.eigh((hessian + hessian.mT).cpu().double() / 2)
@@ -160,7 +166,7 @@ def _fits(mode: Modes, risk: Risk, beta: float) -> bool:
     gaussian = mode.at(beta)
     reach = (mode.axes @ gaussian.roots)[0]  # a standard deviation along each axis
     points = gaussian.means + torch.cat([0 * mode.points, reach, -reach])
-    energies = _energy(points, risk(points), beta)
+    energies = energy(points, risk(points), beta)
     rise = energies[1:].view(2, -1).mean(0).max() - energies[0]  # ½, for a Gaussian
-    halfway = (_energy(mode.points, mode.risks, beta) + gaussian.energies) / 2
+    halfway = (energy(mode.points, mode.risks, beta) + gaussian.energies) / 2
     return bool(rise < _MOST_RISE and energies[0] < halfway + _LEAST_GAIN)

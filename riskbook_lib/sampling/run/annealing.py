@@ -18,6 +18,7 @@ from riskbook_lib.sampling.devices import full_precision
 from riskbook_lib.sampling.moves.chains import Choice
 from riskbook_lib.sampling.run.checkpoint import Checkpoint, Run
 from riskbook_lib.sampling.run.plan import Settings
+from riskbook_lib.sampling.run.population import Population, Snapshot
 from riskbook_lib.sampling.run.progress import Progress
 from riskbook_lib.sampling.run.schedule import Schedule
 from riskbook_lib.sampling.run.stages import merge
@@ -75,18 +76,26 @@ def anneal(
     with torch.no_grad(), full_precision(target.device):
         workers = workers_for(target, executor)
         file = Checkpoint(checkpoint, target, schedule.arguments, settings)
-        run = file.read()
-        if run and schedule.after(run.stages, run.plan) is None:
+        run, snapshots = file.read(), file.take_snapshots()
+        ended = run is not None and schedule.after(run.stages, run.plan) is None
+        if run and ended and "generator" not in snapshots[0]:  # it kept no chains
             return run
         # The run's samples need not travel to the worker that chooses.
         begun = run and Run(run.plan, run.sampler, run.reason)
-        choice = workers.ask(partial(_choose, schedule, settings, begun))
+        choice = workers.ask(partial(_choose, schedule, settings, begun, ended))
+        if choice is None:
+            raise file.of_another_landscape("its sampler does not suit this one")
+        if run and not workers.ask(partial(_still_fit, choice, settings, snapshots[0])):
+            raise file.of_another_landscape("its chains now have other risks")
+        if run and ended:
+            return run
         run = run or Run(choice.plan, choice.sampler.name, choice.reason)
         run.plan = choice.plan
-        schedule.require_memory(run.plan)
+        schedule.require_memory(run.stages, run.plan)
         file.require_writable()
         _warn_of_waste(choice, executor)
-        workers.start(choice, settings, file.take_snapshots())
+        workers.start(choice, settings, snapshots)
+        del snapshots  # which the workers have copied
         request = schedule.after(run.stages, run.plan)
         deadline, began = began + time_limit, began - run.seconds
         run.versions = {"riskbook": __version__, "torch": str(torch.__version__)}
@@ -96,6 +105,10 @@ def anneal(
                 if request.turn:
                     file.set_aside(workers.snapshots)
                 _add(run, workers.visit(request))
+                if (
+                    len(run.stages) == 2
+                ):  # the first from which the rest can be foreseen
+                    schedule.require_memory(run.stages, run.plan)
                 if request.rewind and (cooled := file.take_back(workers.snapshots)):
                     workers.start(choice, settings, cooled)
                 now, length = time.perf_counter(), request.length
@@ -110,19 +123,29 @@ def anneal(
 
 
 def _choose(
-    schedule: Schedule, settings: Settings, begun: Run | None, target: Target
-) -> Choice:
+    schedule: Schedule,
+    settings: Settings,
+    begun: Run | None,
+    ended: bool,
+    target: Target,
+) -> Choice | None:
     """The best sampler; or for a run that has begun, its own, at its own size."""
     for choice in schedule.candidates(target, settings):
         if begun is None or choice.sampler.name == begun.sampler:
             if begun:
                 choice = choice._replace(plan=replace(choice.plan, **begun.plan.size))
-            target.require_memory(choice.sampler, choice.plan)
+            if not ended:
+                target.require_memory(choice.sampler, choice.plan)
             return choice
-    raise ValueError(
-        "The checkpoint's sampler does not suit this landscape, so the model or the "
-        "risk has changed. Go back to that, or name another file to start afresh."
-    )
+    return None
+
+
+def _still_fit(
+    choice: Choice, settings: Settings, snapshot: Snapshot, target: Target
+) -> bool:
+    population = Population(target, choice, settings, 0)
+    population.restore(snapshot)
+    return population.chains.belong_to(target)
 
 
 def _warn_of_waste(choice: Choice, executor: Any) -> None:

@@ -176,12 +176,16 @@ class Checkpoint:
         if probe.shape != self._probe.shape or not np.allclose(
             probe, self._probe, rtol=_PROBE_TOLERANCE, atol=slack, equal_nan=True
         ):
-            raise UnusableFile(
-                path,
-                "is the checkpoint of another landscape: the risks at fixed points "
-                "differ, so the data, model, risk or prior has changed",
-                f"Go back to those, or {_START_AFRESH}",
-            )
+            raise self.of_another_landscape("the risks at fixed points differ")
+
+    def of_another_landscape(self, evidence: str) -> UnusableFile:
+        assert self._path
+        return UnusableFile(
+            self._path,
+            f"is the checkpoint of another landscape: {evidence}, so the data, model, "
+            "risk or prior has changed",
+            f"Go back to those, or {_START_AFRESH}",
+        )
 
     @contextmanager
     def _reporting_failure(self) -> Iterator[None]:
@@ -215,6 +219,7 @@ def _identity(
     if (best := settings.best_known) is not None:
         digest = hashlib.sha256(best.astype("<f4").tobytes()).hexdigest()[:16]
     identity = target.describe() | {
+        "examples_digest": target.digest,
         "seed": settings.seed,
         "effort": settings.effort,
         "kernel": settings.kernel,

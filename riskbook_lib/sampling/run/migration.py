@@ -59,6 +59,8 @@ def _from_version_2(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     settings = dict(header["settings"])
     if settings["kernel"] == "layerwise":  # which the method itself now implies
         settings["kernel"] = "auto"
+    if not settings.get("smooth"):  # None and False were written alike
+        settings.pop("smooth", None)
     return header | sampler | {
         "version": 3,
         "plan": plan,

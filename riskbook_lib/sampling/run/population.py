@@ -60,6 +60,7 @@ class Population:
                 records,
                 bracketed,
                 by_move=by_move,
+                missed=self.chains.missed_mass(self._beta),
             )
             if request.ceiling is not None and stage.risks.max() >= request.ceiling:
                 stage = self._without_forbidden(stage, request.ceiling)

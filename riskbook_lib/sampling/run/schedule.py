@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 from riskbook_lib.sampling import forbidden
 from riskbook_lib.sampling.estimates.entropy import grid_step
 from riskbook_lib.sampling.likelihood import Boltzmann
-from riskbook_lib.sampling.memory import require_memory
+from riskbook_lib.sampling.memory import BYTES_A_SAMPLE, require_memory
 from riskbook_lib.sampling.moves.chains import Choice
 from riskbook_lib.sampling.run.plan import Plan, Settings
 from riskbook_lib.sampling.run.stages import Request, Stage
@@ -40,7 +40,7 @@ class Schedule(ABC):
         """The samplers that could make these stages, best first."""
         return target.candidates(settings)
 
-    def require_memory(self, plan: Plan) -> None:  # noqa: B027
+    def require_memory(self, stages: list[Stage], plan: Plan) -> None:  # noqa: B027
         """Refuse a run whose results would not fit in this process."""
 
     @abstractmethod
@@ -186,6 +186,13 @@ class RoundTrip(_Cooling):
             return None
         return self._work(self._betas_ahead(stages, plan), stages, plan)
 
+    def require_memory(self, stages: list[Stage], plan: Plan) -> None:
+        if stages[1:] and (ahead := self._betas_ahead(stages, plan)):
+            each = 2 * stages[1].risks.size * BYTES_A_SAMPLE  # cooling and heating
+            things = f"temperatures, on the way to β = {self.target:g},"
+            count = len(ahead) + len({stage.beta for stage in stages})
+            require_memory(lambda n: n * each, count, things, torch.device("cpu"))
+
     def within(self, work: float, stages: list[Stage], plan: Plan) -> Schedule:
         reached = _coldest(stages).beta
         if reached and self._work([1.5 * reached], stages, plan) > work:
@@ -216,7 +223,7 @@ class Draws(_Cooling):
     def arguments(self) -> dict[str, Any]:
         return {"method": "sample", "beta": self._top, "draws": self.count}
 
-    def require_memory(self, plan: Plan) -> None:
+    def require_memory(self, stages: list[Stage], plan: Plan) -> None:
         each = 3 * 8 * plan.chains * self.dim  # copies of them, in float64
         things = f"draws from each of {plan.chains:,} chains"
         if self.count > 1:

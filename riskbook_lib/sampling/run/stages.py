@@ -36,6 +36,7 @@ class Stage:
     forbidden: int = 0  # draws from the prior that were replaced by allowed ones
     penalty: float = math.inf  # the lowest of their risks
     by_move: dict[str, float] = field(default_factory=dict)  # the share accepted
+    missed: float = -math.inf  # log of a part of Z(β) below every chain's risk
 
     @property
     def risks(self) -> np.ndarray:
@@ -64,10 +65,12 @@ def merge(parts: list[Stage]) -> Stage:
         bracketed=all(part.bracketed for part in parts),
         forbidden=sum(part.forbidden for part in parts),
         penalty=min(part.penalty for part in parts),
+        missed=max(part.missed for part in parts),
         by_move={name: _mean_share(parts, name) for name in moves},
         records={
             name: np.hstack([records[name][rows] for records, rows in kept])
             for name in parts[0].records
+            if all(name in part.records for part in parts)
         },
     )
 

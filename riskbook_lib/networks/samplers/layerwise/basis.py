@@ -13,6 +13,7 @@ from riskbook_lib.sampling.moves.kernels import choose
 MOST_ANCHORS = 2048
 # What float32 cannot resolve, as shares of a direction's variance and of the total.
 _OWN_BLUR, _COMMON_BLUR = 1e-5, 2e-7
+_MOST_LEFT_OUT = 0.25  # share of the variance; what a basis misses hardly moves
 _SLOWED = 0.1  # share of the features' variance from which a direction is slowed
 
 
@@ -20,16 +21,22 @@ def _stride(inputs: Tensor) -> int:
     return math.ceil(inputs.shape[1] / MOST_ANCHORS)
 
 
-def principal_patterns(inputs: Tensor) -> Tensor:
-    """Orthonormal patterns (k, anchors) over the examples, strongest first."""
+def principal_patterns(inputs: Tensor) -> tuple[Tensor, int]:
+    """Orthonormal patterns (k, anchors) over the examples, strongest first.
+
+    Also returns how many of them hold most of the inputs' variance.
+    """
     anchors = inputs[:1, :: _stride(inputs)]
     _, count, width = anchors.shape
     if width < count:
-        patterns = torch.linalg.svd(precise(anchors[0]), full_matrices=False)[0]
+        patterns, roots, _ = torch.linalg.svd(precise(anchors[0]), full_matrices=False)
+        variances = roots.square()
     else:
         gram = symmetric_dots(anchors, anchors)[0]
-        patterns = torch.linalg.eigh(precise(gram))[1].flip(1)
-    return patterns.T.to(inputs).contiguous()
+        variances, patterns = (a.flip(-1) for a in torch.linalg.eigh(precise(gram)))
+    held = variances[1:].cumsum(0)  # the strongest is mostly the inputs' mean
+    needed = 2 + int((held < (1 - _MOST_LEFT_OUT) * variances[1:].sum()).sum())
+    return patterns.T.to(inputs).contiguous(), needed
 
 
 def spread_of(inputs: Tensor) -> Tensor:

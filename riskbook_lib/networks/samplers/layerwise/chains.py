@@ -18,6 +18,7 @@ from riskbook_lib.networks.samplers.layerwise.basis import (
 from riskbook_lib.networks.samplers.layerwise.guide import Guide, separation
 from riskbook_lib.networks.samplers.layerwise.head import Head
 from riskbook_lib.networks.samplers.layerwise.outputs import Targets
+from riskbook_lib.networks.samplers.layerwise.products import dots
 from riskbook_lib.networks.samplers.layerwise.settings import Sweep
 from riskbook_lib.networks.samplers.layerwise.state import Layers, Network
 from riskbook_lib.networks.samplers.layerwise.trunk import Trunk
@@ -75,9 +76,8 @@ class LayerwiseChains(Chains):
     def network(self) -> Network:
         if "patterns" not in self.fitted:
             any_trunk = self._trunk.split(self._prior_draws(1))[0]
-            self.fitted["patterns"] = principal_patterns(
-                self._trunk.features(any_trunk)
-            )
+            patterns, needed = principal_patterns(self._trunk.features(any_trunk))
+            self.fitted["patterns"], self.tallies["needed"] = patterns, np.array(needed)
         parts = self._trunk, self._head, self._targets
         return Network(*parts, self.fitted["patterns"], self.steps)
 
@@ -108,6 +108,12 @@ class LayerwiseChains(Chains):
         patterns = self.fitted["patterns"][: self.state.directions]
         basis = Basis.of(self._trunk.features(self.state.trunk), patterns)
         self.state = self.state._replace(basis=basis)
+
+    def belong_to(self, target: Any) -> bool:
+        """These chains hold each example's outputs, so even the order must be kept."""
+        trunk, first, upper = self._trunk.split(self.position())
+        found = self._head.scores(dots(first, self._trunk.features(trunk)), upper)
+        return bool((found - self.state.outputs).norm() <= 0.01 * found.norm())
 
     def sweep(self, likelihood: Likelihood, record: bool) -> Records:
         if likelihood.beta == 0:
@@ -156,10 +162,11 @@ class LayerwiseChains(Chains):
         return [*listed, moves.head_move("strong", count)]
 
     def _directions(self, strength: float) -> int:
-        """The data's squared force on any one direction grows as β²/n."""
+        """Enough for the features' spectrum, and for a force that grows as β²/n."""
         most = len(self.network.patterns)
         count = self._sampler.directions or most
-        while count < min(strength**2 / len(self._targets.y), most):
+        forced = strength**2 / len(self._targets.y)
+        while count < min(max(forced, self.tallies.get("needed", 0)), most):
             count *= 2
         return count if 2 * count <= most else most
 

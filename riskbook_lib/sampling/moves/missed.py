@@ -1,0 +1,62 @@
+"""The mass of a basin that a search has found, and that the chains may have missed."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from riskbook_lib.sampling.devices import normal_like
+from riskbook_lib.sampling.moves.kernels import State
+from riskbook_lib.sampling.moves.modes import Risk, Slopes, energy, expansion
+
+_DRAWS = 512
+_HALVINGS = 8  # of the interval in which a width's logarithm lies
+_NARROWEST = 1e-6  # prior standard deviations
+
+
+def basin_mass(
+    point: Tensor, chains: State, risk: Risk, slopes: Slopes, beta: float
+) -> float:
+    """The log of Z(β)'s part near `point` that has a lower risk than every chain.
+
+    It is found by importance sampling, which cannot much overstate a mass however poor
+    its Gaussian is. It is -inf if the point is no deeper than the chains suggest.
+    """
+    dim, bottom = point.shape[1], energy(point, risk(point), beta)
+    # A Gaussian's samples lie dim / 2 above its mode.
+    if not energy(chains.position, chains.risk, beta).mean() - bottom > 0.55 * dim + 1:
+        return -math.inf
+
+    def reach(directions: Tensor, rise: float) -> Tensor:
+        """The multiple of each direction at which the energy has risen so much."""
+        low, high = (
+            point.new_tensor([_NARROWEST, 2.0])
+            .log()[:, None]
+            .repeat(1, len(directions))
+        )
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            ends = point + middle.exp()[:, None] * torch.stack(
+                [directions, -directions]
+            )
+            ends = ends.flatten(0, 1)
+            above = energy(ends, risk(ends), beta).view(2, -1).mean(0) - bottom > rise
+            low, high = low.where(above, middle), middle.where(above, high)
+        return ((low + high) / 2).exp()
+
+    # The Hessian gives only the axes, as a basin may be curved or flat-topped.
+    axes = expansion(point, slopes).axes[0]
+    widths = reach(axes, 0.5)
+    # Its own generator leaves the chains' random numbers alone.
+    generator = torch.Generator(point.device).manual_seed(
+        hash(float(chains.risk.sum())) % 2**32
+    )
+    noise = normal_like(point.expand(_DRAWS, -1), generator)
+    widths = widths * reach(noise[:32] * widths @ axes, dim / 2).median()
+    draws = point + noise[32:] * widths @ axes
+    risks = risk(draws)
+    log_weights = (
+        noise[32:].square().sum(1) / 2 + widths.log().sum() - energy(draws, risks, beta)
+    )
+    missed = log_weights.where(risks < chains.risk.min(), -math.inf)
+    return float(missed.logsumexp(0)) - math.log(len(draws))
