@@ -81,7 +81,7 @@ def test_training_goes_on_until_it_is_well_below_the_cooled_chains():
     ).target.scorer
     generator, scorer.small = torch.Generator().manual_seed(0), False
     with torch.no_grad():
-        brief = scorer.risk(training._descend(scorer, 8, 50, generator))
+        brief = scorer.risk(training.descend(scorer, scorer.examples, 8, 50, generator))
         cooled = 1.2 * brief
         trained = scorer.risk(training.train(scorer, cooled, generator))
     assert 0 <= trained.mean() <= cooled.mean() / 2 < brief.mean()
