@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import riskbook_lib as rb
 from riskbook_lib.commands.cli import main
+from riskbook_lib.commands.measure import plot
 from riskbook_lib.commands.measure import run as _measure_run
 from riskbook_lib.networks.samplers.layerwise.chains import LayerwiseChains
 
@@ -57,6 +59,18 @@ def project(tmp_path, monkeypatch):
     Path("data.csv").write_text("".join(rows))
 
 
+@pytest.fixture
+def figures(monkeypatch):
+    made = []
+
+    def record(**options):
+        made.append(Figure(**options))
+        return made[-1]
+
+    monkeypatch.setattr(plot, "Figure", record)
+    return made
+
+
 def measure(*arguments, status=0):
     assert main(["measure", "--out", "out", *arguments]) == status
 
@@ -65,12 +79,10 @@ def written():
     return {p.name: p.read_bytes() for p in Path("out").iterdir() if p.name[0] != "."}
 
 
-def test_two_models_are_compared_and_names_stay_plain(monkeypatch, capsys):
+def test_two_models_are_compared_and_names_stay_plain(figures, capsys):
     model, data = "_$\\bad{$.py:_hidden", "$x^$ <i>\a猫.csv"
     Path(model.partition(":")[0]).write_text(NETS)
     Path("data.csv").rename(data)
-    figures, draw = [], _measure_run.draw
-    monkeypatch.setattr(_measure_run, "draw", lambda *a: figures.append(draw(*a)))
     measure("nets.py:line", model, data, *QUICK, "--prior", "0.bias=0.25")
 
     files = written()
@@ -173,14 +185,13 @@ def test_an_untidy_table_is_measured_and_a_killed_runs_files_are_removed():
         f"{i},{i % 7},{'' if i == 4 else i % 5},{2 + i % 2 * 2}\n" for i in range(30)
     )
     Path("data.csv").write_text("".join(rows))
-    Path("out/.partial-measure").mkdir(parents=True)
-    Path("out/.partial-measure/curve-2.npz").touch()
+    Path("out").mkdir()
+    (draft := Path("out", f".plot.png.{'0' * 32}")).touch()
     measure("nets.py:line", "data.csv", *QUICK, "--drop", "1", "--skip-incomplete")
     summary = " ".join(written()["summary.txt"].decode().split())
     for text in ("left out: 1.", "skipped: 1 of 30 (line 5)", "0 = 2, 1 = 4"):
         assert text in summary
-    assert "curve-2.npz" not in written()
-    assert not list(Path("out").glob(".partial*"))
+    assert not draft.exists()
 
 
 def numbers():
@@ -199,9 +210,7 @@ def fields(value, path=""):
     return {path}
 
 
-def test_training_and_the_bound_stand_beside_the_prediction(monkeypatch):
-    figures, draw = [], _measure_run.draw
-    monkeypatch.setattr(_measure_run, "draw", lambda *a: figures.append(draw(*a)))
+def test_training_and_the_bound_stand_beside_the_prediction(figures):
     measure("nets.py:line", "data.csv", *QUICK, "--beta-max=20", "--training-sets=3")
     (model,), curve = numbers()["models"], rb.load("out/curve.npz")
     summary = " ".join(written()["summary.txt"].decode().split())

@@ -1,8 +1,6 @@
 """Each way of saving the same data gives the same examples, or a clear refusal."""
 
 import argparse
-import io
-import zipfile
 
 import numpy as np
 import pytest
@@ -265,7 +263,7 @@ def test_odd_images_are_named(pictures, monkeypatch):
     "arrays, message",
     [
         ({"a": [1], "b": [2]}, "arrays named x and y.*but has: a, b"),
-        ({"x": np.array([{}, {}]), "y": [0, 1]}, "pickled objects"),
+        ({"x": np.array([{}, {}]), "y": [0, 1]}, "Object arrays cannot be loaded"),
         ({"x": [[1.0], [np.nan]], "y": [0, 1]}, r"x\[1\] holds NaN"),
         ({"x": [[1.0], [2.0]], "y": [0, 1, 0]}, r"2 examples.*shape \(3,\)"),
         ({"x": [[1.0], [2.0]], "y": [0.5, 1]}, "whole numbers"),
@@ -280,13 +278,9 @@ def test_a_faulty_archive_is_refused_with_its_cause(arrays, message, tmp_path):
 
 
 def test_a_file_past_its_limit_is_refused_unread(tmp_path, monkeypatch):
-    header = io.BytesIO()
-    fields = {"descr": "<f8", "fortran_order": False, "shape": (2**20, 2**10)}
-    np.lib.format.write_array_header_1_0(header, fields)
-    with zipfile.ZipFile(tmp_path / "data.npz", "w") as archive:
-        for name in ("x.npy", "y.npy"):
-            archive.writestr(name, header.getvalue())
-    with pytest.raises(ValueError, match="8.0 GiB, and the limit is 2 GiB"):
+    np.savez_compressed(tmp_path / "data.npz", x=np.zeros(2**18), y=[0])
+    monkeypatch.setattr("riskbook_lib.commands.measure.data.MOST_NPZ_BYTES", 2**20)
+    with pytest.raises(ValueError, match="unpacks to over"):
         load(tmp_path / "data.npz")
     monkeypatch.setattr(_measure_csv, "MOST_CELLS", 100)
     with pytest.raises(ValueError, match="one line has 51 cells"):

@@ -9,14 +9,14 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from charset_normalizer import from_bytes
 
 MOST_CSV_BYTES = 2**27
 MOST_CELLS = 2**28  # with every row as long as the longest
 LABEL_NAMES = ("label", "labels", "class", "target", "y")
-_ENCODINGS = ["utf_16", "utf_8", "cp1252"]  # in order of preference
+_ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
 _HEAD = 200  # rows from which the layout is judged
 # pandas drops thousands marks wherever they stand, and would read 1,5 as 15.
@@ -86,14 +86,12 @@ def _text(path: Path) -> str:
             f"a CSV file may have at most {MOST_CSV_BYTES / 2**20:g} MiB. Keep fewer "
             "rows, or save them as .npz."
         )
-    # A table is not prose, so no reading is ruled out or ranked by how odd it looks.
-    readings = charset_normalizer.from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    possible = (reading.encoding for reading in readings)
-    encoding = min(possible, key=_ENCODINGS.index, default="cp1252")
-    text = content.decode(encoding, "replace")
-    if "\0" in text:
+    # A table is not prose, so a reading is judged only by whether it decodes.
+    reading = from_bytes(
+        content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
+    ).best()
+    text = str(reading)
+    if reading is None or "\0" in text:
         raise ValueError(
             "it is not a text file. Save the data as CSV in UTF-8, or as .npz."
         )

@@ -1,7 +1,6 @@
 """The DATA of `riskbook measure`: read, split in two, and scaled."""
 
 import argparse
-import math
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.lib.npyio import NpzFile
 from torch import nn
 
 from riskbook_lib.commands.measure.images import list_images, read_images
@@ -20,7 +20,6 @@ from riskbook_lib.networks.model.checks import TRIAL, as_input, private_copy
 from riskbook_lib.networks.model.inputs import read_examples
 from riskbook_lib.networks.model.prior import Prior
 from riskbook_lib.networks.model.scoring import Examples
-from riskbook_lib.sampling.memory import require_memory
 
 MOST_NPZ_BYTES = 2**31  # unpacked
 _SCORED = 500
@@ -195,15 +194,21 @@ def _standardised(x: torch.Tensor, scored: int) -> torch.Tensor:
 
 def _read_npz(path: Path, regression: bool) -> tuple[np.ndarray, np.ndarray, list[str]]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            names = {n.removesuffix(".npy").lower(): n for n in archive.namelist()}
+        with zipfile.ZipFile(path) as packed:
+            if max(each.file_size for each in packed.infolist()) > MOST_NPZ_BYTES:
+                raise ValueError(
+                    f"an array unpacks to over {MOST_NPZ_BYTES / 2**30:g} GiB. Save "
+                    "fewer examples"
+                )
+        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
+            names = {name.lower(): name for name in archive}
             pair = next((p for p in _PAIRS if names.keys() >= set(p)), None)
             if pair is None:
                 raise ValueError(
                     "it needs arrays named x and y, x_train and y_train, or images "
                     f"and labels, but has: {', '.join(names) or 'none'}"
                 )
-            x, y = (_read_array(archive, names[name]) for name in pair)
+            x, y = (archive[names[name]] for name in pair)
     except (
         ValueError,
         EOFError,
@@ -230,28 +235,3 @@ def _read_npz(path: Path, regression: bool) -> tuple[np.ndarray, np.ndarray, lis
             )
     y = y if regression else y.ravel()
     return x, y, [f"The arrays used are {pair[0]} and {pair[1]}."]
-
-
-def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    """The header says how large the array is, before any of it is unpacked."""
-    formats = np.lib.format
-    with archive.open(name) as member:
-        old = formats.read_magic(member) == (1, 0)
-        read = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
-        shape, _, dtype = read(member)
-        if dtype.hasobject:
-            raise ValueError(
-                f"{name} holds pickled objects, which are never loaded. Save it as an "
-                "array of numbers or of str"
-            )
-        size = math.prod(shape) * dtype.itemsize
-        if size > MOST_NPZ_BYTES:
-            raise ValueError(
-                f"{name} unpacks to {size / 2**30:,.1f} GiB, and the limit is "
-                f"{MOST_NPZ_BYTES / 2**30:g} GiB. Save fewer examples"
-            )
-        if size and shape:
-            each, cpu = 2 * size / shape[0], torch.device("cpu")
-            require_memory(lambda n: n * each, shape[0], "examples", cpu)
-        member.seek(0)
-        return formats.read_array(member, allow_pickle=False)

@@ -1,6 +1,6 @@
 """The figure of `riskbook measure`: each model's entropy and its learning curve."""
 
-from pathlib import Path
+import io
 
 import matplotlib
 import numpy as np
@@ -24,7 +24,8 @@ from riskbook_lib.sampling.estimates.plotting import plot_estimate
 _LONGEST_NAME = 40
 
 
-def draw(results: list[Result], data: Data, files: list[Path]) -> Figure:
+def draw(results: list[Result], data: Data) -> dict[str, bytes]:
+    """The content of each of the plot's files, by name."""
     with matplotlib.rc_context({"text.usetex": False}):
         style.use()
         figure = Figure(figsize=(7.0, 3.6 + 0.2 * len(results)))
@@ -61,9 +62,10 @@ def draw(results: list[Result], data: Data, files: list[Path]) -> Figure:
             text.set(text=name, parse_math=False)
         title = f"{_drawable(data.name)}, {len(data.scored.y):,} examples scored"
         figure.suptitle(title, parse_math=False, fontsize=11)
-        for file in files:
-            figure.savefig(file, dpi=200)
-    return figure
+        files = {"plot.png": io.BytesIO(), "plot.pdf": io.BytesIO()}
+        for name, file in files.items():
+            figure.savefig(file, format=name[-3:], dpi=200)
+    return {name: file.getvalue() for name, file in files.items()}
 
 
 def _learning_curve(ax: Axes, curve: Curve, colour: str) -> None:

@@ -5,7 +5,6 @@ import hashlib
 import importlib
 import importlib.util
 import re
-import shutil
 import sys
 import time
 import traceback
@@ -16,10 +15,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from filelock import FileLock
 from torch import nn
 
-from riskbook_lib._files import UnusableFile
+from riskbook_lib._files import UnusableFile, atomic_write, remove_drafts
 from riskbook_lib.commands.measure.data import Data, load_data
 from riskbook_lib.commands.measure.findings import (
     Result,
@@ -41,9 +39,8 @@ from riskbook_lib.sampling.run.annealing import SlowMovesWarning
 from riskbook_lib.sampling.run.plan import Settings
 
 _MARKER = ".riskbook-measure"
-_WRITTEN = (
-    *("curve.npz", "curve-[0-9]*.npz", "plot.png", "plot.pdf"),
-    *("summary.txt", "measurement.json"),
+_WRITTEN = re.compile(
+    r"curve(-\d+)?\.npz|plot\.(png|pdf)|summary\.txt|measurement\.json"
 )
 _TRAINING_SHARE = 0.25  # of a model's time, under a limit
 
@@ -137,23 +134,21 @@ def _trained(
 
 
 def _write(out: Path, results: list[Result], data: Data, summary: str) -> None:
-    # Staged, so that the folder never mixes this measurement with an earlier one.
-    new = out / ".partial-measure"
-    with FileLock(out / f"{_MARKER}.lock"):
-        shutil.rmtree(new, ignore_errors=True)  # a killed run's, as we hold the lock
-        new.mkdir()
-        try:
-            for result in results:
-                result.curve.save(new / result.file)
-            draw(results, data, [new / "plot.png", new / "plot.pdf"])
-            (new / "summary.txt").write_text(summary, encoding="utf-8")
-            (new / "measurement.json").write_text(as_json(results, data))
-            for stale in _results_in(out):
-                stale.unlink()
-            for written in list(new.iterdir()):
-                written.replace(out / written.name)
-        finally:
-            shutil.rmtree(new)
+    # These are made first, so that a failure leaves the earlier measurement whole.
+    contents = {
+        **draw(results, data),
+        "summary.txt": summary.encode(),
+        "measurement.json": as_json(results, data).encode(),
+    }
+    for result in results:
+        result.curve.save(out / result.file)
+    for name, content in contents.items():
+        with atomic_write(out / name) as file:
+            file.write(content)
+    for path in _results_in(out):
+        remove_drafts(path)
+        if path.name not in (*contents, *(result.file for result in results)):
+            path.unlink()
 
 
 def _checkpoint_name(
@@ -224,8 +219,7 @@ def _mendable(before: str = "", after: str = "") -> Iterator[None]:
 
 
 def _results_in(out: Path) -> list[Path]:
-    found = (path for pattern in _WRITTEN for path in out.glob(pattern))
-    return [p for p in found if p.stem.partition("-")[2].isdigit() or "-" not in p.stem]
+    return [path for path in out.glob("*") if _WRITTEN.fullmatch(path.name)]
 
 
 def _require_ours(out: Path) -> None:

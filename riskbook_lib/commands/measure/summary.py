@@ -132,7 +132,9 @@ def _training(result: Result) -> list[str]:
     for m, sets, risk, stderr, own in result.trained:
         unseen = f"{risk:.3f} +/- {stderr:.3f} ({sets} sets)"
         rows.append((f"{m:,}", unseen, f"{own:.3f}"))
-    heading = "Trained by Adam, from a draw of the prior, on m of the scored examples:"
+    heading = (
+        "Trained by gradient descent, from the prior, on m of the scored examples:"
+    )
     return [heading, _table(rows)]
 
 
@@ -161,21 +163,18 @@ def _trust(result: Result) -> list[str]:
         )
     elif reason := predicted_risk(curve, sizes_in_reach(curve)).reason:
         verdict = f"Trust: the chains mixed, but not for every prediction. {reason}"
-    more = f"Try --effort {4 * info['effort']:g}"
-    slow = (
-        not result.landscape.target.scorer.small
-        and result.landscape.target.scorer.head_obstacle
-    )
+    scorer = result.landscape.target.scorer
+    slow = not scorer.small and scorer.head_obstacle
     return [
         _wrap(
-            verdict.replace("β", "beta").replace("Raise effort", more),
+            verdict,
             f"The time limit ended the run short of beta = {info['beta_max']:.4g}. The "
             "same command goes further." * was_cut_short(curve),
             f"All the weights moved together, which is slow, as {slow}."
             if slow
             else "",
-            f"The run took {info['seconds']:.0f} s on {info['hardware']}, with effort",
-            f"{info['effort']:g} and seed {info['seed']}.",
+            f"The run took {info['seconds']:.0f} s on {info['hardware']}, with",
+            f"--effort {info['effort']:g} and --seed {info['seed']}.",
         )
     ]
 
