@@ -37,12 +37,26 @@ def number():
 def plane():
     return nn.Linear(2, 1)
 
+def lazy():
+    return nn.Sequential(nn.LayerNorm(2), nn.LazyLinear(2))
+
 class Stepped(nn.Linear):
     def __init__(self):
         super().__init__(2, 2)
 
     def forward(self, x):
         return (super().forward(x) > 0).float()
+
+class Blind(nn.Linear):
+    def __init__(self):
+        super().__init__(1, 2, bias=False)
+
+    def forward(self, x):
+        return super().forward((40 * x[:, 1:]).sin())
+
+class Contrary(Blind):
+    def forward(self, x):
+        return super().forward(x) / 100 + nn.functional.pad(x[:, :1], (0, 1))
 """
 VERSION_1 = Path(__file__).parents[1] / "release" / "measurement-1.json"
 QUICK = ("--effort", "0.2", "--beta-max", "6", "--training-sets", "0")
@@ -140,7 +154,7 @@ def test_two_models_are_compared_and_names_stay_plain(figures, capsys):
         ("nets.py:plane data.csv --loss squared-error", "Choose with --label"),
         (
             "nets.py:plane data.csv --loss squared-error --label 3",
-            "line 1, column 3, holds .*needs a number",
+            "line 1, column 3, holds .*not a number.*--label",
         ),
         (
             "nets.py:wide data.csv --loss squared-error --label 1",
@@ -184,12 +198,12 @@ def test_an_untidy_table_is_measured_and_a_killed_runs_files_are_removed():
     rows = (
         f"{i},{i % 7},{'' if i == 4 else i % 5},{2 + i % 2 * 2}\n" for i in range(30)
     )
-    Path("data.csv").write_text("".join(rows))
+    Path("data.csv").write_text("n,a,b,c\n" + "".join(rows))
     Path("out").mkdir()
     (draft := Path("out", f".plot.png.{'0' * 32}")).touch()
     measure("nets.py:line", "data.csv", *QUICK, "--drop", "1", "--skip-incomplete")
     summary = " ".join(written()["summary.txt"].decode().split())
-    for text in ("left out: 1.", "skipped: 1 of 30 (line 5)", "0 = 2, 1 = 4"):
+    for text in ("left out: n.", "skipped: 1 of 30 (line 6)", "0 = 2, 1 = 4"):
         assert text in summary
     assert not draft.exists()
 
@@ -217,6 +231,7 @@ def test_training_and_the_bound_stand_beside_the_prediction(figures):
 
     version_1 = json.loads(VERSION_1.read_text("utf-8"))
     assert fields(version_1) <= fields(numbers())
+    assert f"label has risk {numbers()['data']['baseline']:.3f}" in summary
     assert numbers()["version"] == version_1["version"]
 
     assert [row["m"] for row in model["trained"]] == [1, 2, 5, 10]
@@ -234,6 +249,26 @@ def test_training_and_the_bound_stand_beside_the_prediction(figures):
     assert f"at most {bound['value']:.3f}" in summary
     for row in model["predicted"]:
         assert row["risk"]["value"] == curve.annealed_risk(row["m"]).value
+
+
+def comparisons():
+    summary = written()["summary.txt"].decode()
+    section = summary.partition("COMPARISON")[2].partition("WHAT THE")[0]
+    return [" ".join(each.split()) for each in section.strip().split("\n\n")]
+
+
+def test_every_pair_is_compared_and_a_lead_must_beat_the_commonest_label():
+    names = "nets.py:Blind", "nets.py:Contrary", "nets.py:line"
+    options = "--beta-max=20", "--training-sets=4", "--effort=1"
+    measure(*names, "data.csv", *options, "--prior=1")
+    poor, first, second = comparisons()
+    assert poor.startswith("nets.py:Blind against nets.py:Contrary")
+    assert poor.count("neither beats giving only the commonest label") == 2
+    assert second.startswith("nets.py:Contrary against nets.py:line")
+    assert first.count("nets.py:line is ahead") == 2
+    blind, _, line = (model["trained"][-1] for model in numbers()["models"])
+    assert f"Trained, at m = 10: {blind['risk']:.3f}" in first
+    assert f"against {line['risk']:.3f}" in first
 
 
 def test_regression_gives_the_exact_posterior_risk_of_a_plane():
@@ -255,6 +290,12 @@ def test_regression_gives_the_exact_posterior_risk_of_a_plane():
     assert abs(last["risk"]["value"] - exact) < 4 * last["risk"]["stderr"] < exact / 5
     assert model["bound"] is None and last["held_out_risk"] is None
     assert model["trained"][-1]["training_risk"] < 0.05
+
+
+def test_a_named_scale_overrides_the_overall_one():
+    measure("nets.py:lazy", "data.csv", *QUICK, "--prior=2", "--prior=1.bias=0.5")
+    scales = rb.load("out/curve.npz").info["prior"]["scales"]
+    assert scales == {"0.weight": 0, "0.bias": 0, "1.weight": 2, "1.bias": 0.5}
 
 
 def test_arrays_may_hold_several_targets():

@@ -1,179 +1,182 @@
-"""A CSV file as a frame of text, without the titles and blank rows around it."""
+"""A table's file as a frame of text, indexed by line number."""
 
-import csv
+import gzip
 import io
 import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable
+import zipfile
+from argparse import Namespace
+from itertools import islice
 from pathlib import Path
+from statistics import multimode
 
 import numpy as np
 import pandas as pd
 from charset_normalizer import from_bytes
+from pyarrow import parquet  # type: ignore[import-untyped]
 
-MOST_CSV_BYTES = 2**27
-MOST_CELLS = 2**28  # with every row as long as the longest
-LABEL_NAMES = ("label", "labels", "class", "target", "y")
-_ENCODINGS = ["utf_16", "utf_8", "cp1252"]
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
-_HEAD = 200  # rows from which the layout is judged
-# pandas drops thousands marks wherever they stand, and would read 1,5 as 15.
-_NUMBER = {
-    mark: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+)(?:[{mark}]\d*)?"
-        rf"|[{mark}]\d+)(?:[eE][+-]?\d+)?",
-        re.ASCII,
-    )
-    for mark, other in (".,", ",.")
-}
+from riskbook_lib.commands.measure.headers import (
+    HEAD,
+    TEXT,
+    find_header,
+    numbers_in,
+    trimmed,
+)
+
+MOST_BYTES, MOST_CELLS = 2**27, 2**27
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_COMMENT = re.compile(" *#(?!N/A)")
+_TOO_LARGE = "Keep fewer rows, or save them as .npz."
 
 
-def is_missing(cell: str) -> bool:
-    return cell.casefold() in _MISSING
-
-
-def has_number(cells: Iterable[str]) -> bool:
-    return any(form.fullmatch(cell) for cell in cells for form in _NUMBER.values())
-
-
-def number(cell: str, mark: str) -> float:
-    """The cell's value with this decimal mark, or NaN if it has none."""
-    if not _NUMBER[mark].fullmatch(cell):
-        return math.nan
-    return float(re.sub(rf"[^\d{mark}eE+-]", "", cell).replace(",", "."))
-
-
-def read_cells(path: Path) -> tuple[pd.DataFrame, list[str] | None, str]:
-    """The rows of data by line number, their header if any, and the delimiter."""
-    lines = _text(path).split("\n")
-    delimiter = max("\t;,| ", key=lambda each: _evenness(lines, each))
-    rows = _split(lines, delimiter)
-    header_line, first_line = _find_start(rows.head(_HEAD))
-    data = rows.loc[first_line:]
-    lengths = _lengths(data)
-    width = lengths.head(_HEAD).mode().max()
-    header = None
-    if header_line is not None:
-        header = rows.loc[header_line].tolist()
-        for line in data.index[(data == header).all(axis=1)]:
-            raise ValueError(f"line {line} repeats the header. Remove it.")
-        named = _lengths(rows.loc[[header_line]]).item()
-        open_ended = re.compile(rf'{re.escape(delimiter)} *("")?$').search
-        if named < width and not open_ended(lines[header_line - 1]):
-            if named < width - 1 or open_ended(lines[first_line - 1]):
-                raise ValueError(
-                    f"the header on line {header_line} has {named} cells but the rows "
-                    f"have {width}. Put quotes round any cell that holds a comma."
-                )
-            header.insert(0, "")  # as R writes row names
-        width = max(width, named)
-        header = [header[0].removeprefix("#").strip(), *header[1:width]]
-    for line, length in lengths[lengths > width].items():
+def read_cells(path: Path, options: Namespace) -> tuple[pd.DataFrame, list[str], str]:
+    """The examples, their columns' names (which may be empty), and the delimiter."""
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        return *_parquet(path, options.skip_lines), ","
+    text = _sheet(path, options.sheet) if suffix == ".xlsx" else _text(path)
+    lines, comments = _normalised(text).split("\n"), {}
+    skipped = set(options.skip_lines)
+    for i, content in enumerate(lines):
+        if i + 1 in skipped:
+            lines[i] = ""
+        elif options.comments != "keep" and _COMMENT.match(content):
+            lines[i], comments[i + 1] = "", content.lstrip("# ").rstrip()
+    head = list(islice(filter(str.strip, lines), HEAD))
+    delimiter = options.delimiter or _delimiter(head)
+    pattern = r"\s+" if delimiter == " " else re.escape(delimiter)
+    longest = max(len(re.split(pattern, line)) for line in ["", *head])
+    rows = _split(lines, delimiter, longest)
+    remarks = {
+        number: [cell.strip(' "') for cell in re.split(pattern, line)]
+        for number, line in comments.items()
+    }
+    line, header = find_header(rows, remarks, options, delimiter)
+    rows = rows.loc[line + 1 :]
+    usual = max(multimode(map(len, trimmed(rows.head(HEAD)))))
+    width = max(len(header), usual)
+    for long in rows.index[(rows.iloc[:, width:] != "").any(axis=1)]:
         raise ValueError(
-            f"line {line} has {length} cells where the others have {width}. Mend or "
-            "remove it."
+            f"line {long} has more cells than the others' {width}. Put quotes round "
+            f"any cell that holds {delimiter!r}, or give --skip-lines {long}."
         )
-    return data.iloc[:, :width], header, delimiter
+    rows = rows.iloc[:, :width]
+    if not options.comments:
+        _refuse_commented_examples({n: remarks[n] for n in remarks if n != line}, rows)
+    written = max(
+        len(re.split(pattern, lines[n - 1].strip(" "))) for n in rows.index[:HEAD]
+    )
+    ending = lines[line - 1 + "".join(header).count("\n")].rstrip(' "')
+    short = 0 < len(header) < width and not ending.endswith(delimiter)
+    if short and len(header) + 1 == width and _names_rows(rows[[0]]):
+        header = ["", *header]  # R writes no cell above its row names
+    elif short or len(header) > max(usual, written):
+        raise ValueError(
+            f"the header on line {line} has {len(header)} cells but the rows have "
+            f"{usual}. Give each column one name, or the right line with --header."
+        )
+    return rows, header + [""] * (width - len(header)), delimiter
+
+
+def _parquet(path: Path, skipped: list[int]) -> tuple[pd.DataFrame, list[str]]:
+    shape = parquet.read_metadata(path)
+    if shape.num_rows * shape.num_columns > MOST_CELLS:
+        raise ValueError(f"it has over {MOST_CELLS:,} cells. {_TOO_LARGE}")
+    frame = pd.read_parquet(path)
+    frame = frame.reset_index(drop=not any(frame.index.names))
+    cells = frame.astype(TEXT).fillna("").set_axis(range(frame.shape[1]), axis=1)
+    cells.index += 1
+    return cells.drop(skipped, errors="ignore"), list(map(str, frame.columns))
+
+
+def _sheet(path: Path, name: str | None) -> str:
+    """As CSV, with a line for each row."""
+    with zipfile.ZipFile(path) as packed:
+        _require_small(sum(each.file_size for each in packed.infolist()))
+    with pd.ExcelFile(path, engine="openpyxl") as book:
+        names = book.sheet_names
+        if name not in names and (name or names[1:]):
+            raise ValueError(f"choose a sheet with --sheet: {', '.join(names)}.")
+        cells = pd.read_excel(book, name or 0, header=None, dtype=str, na_filter=False)
+    cells = cells.replace(r"\s+", " ", regex=True)
+    return cells.to_csv(sep="\t", header=False, index=False)
 
 
 def _text(path: Path) -> str:
-    with path.open("rb") as file:
-        content = file.read(MOST_CSV_BYTES + 1)
-    if len(content) > MOST_CSV_BYTES:
-        raise ValueError(
-            f"a CSV file may have at most {MOST_CSV_BYTES / 2**20:g} MiB. Keep fewer "
-            "rows, or save them as .npz."
-        )
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        content = file.read(MOST_BYTES + 1)
+    _require_small(len(content))
     # A table is not prose, so a reading is judged only by whether it decodes.
     reading = from_bytes(
         content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
     ).best()
-    text = str(reading)
-    if reading is None or "\0" in text:
+    if reading is None or "\0" in (text := str(reading)):
         raise ValueError(
-            "it is not a text file. Save the data as CSV in UTF-8, or as .npz."
+            "it is not a text file. Save the data as CSV in UTF-8, or under a name "
+            "that says what it is: .gz, .xlsx, .parquet or .npz."
         )
+    return text
+
+
+def _normalised(text: str) -> str:
+    """Without the differences that a reader of the file cannot see."""
     text = re.sub("[\ufeff\u200b\x1a]", "", text).replace("\u2212", "-")
     text = re.sub("[\xa0\u2009\u202f]", " ", unicodedata.normalize("NFC", text))
     return re.sub("\r\n?", "\n", text)
 
 
-def _split(lines: list[str], delimiter: str) -> pd.DataFrame:
-    """Every row that is not blank or a comment, padded with empty cells."""
-    width = 1 + max(line.count(delimiter) for line in lines)
+def _require_small(size: int) -> None:
+    if size > MOST_BYTES:
+        raise ValueError(f"it holds over {MOST_BYTES / 2**20:g} MiB. {_TOO_LARGE}")
+
+
+def _delimiter(head: list[str]) -> str:
+    """Commas and spaces come last, as they may also stand inside numbers."""
+    bare = re.sub('"[^"]*"', "", "\n".join(head)).split("\n")
+    common = (d for d in "\t;|," if sum(d in line for line in bare) > len(bare) / 2)
+    return next(common, " ")
+
+
+def _split(lines: list[str], delimiter: str, width: int) -> pd.DataFrame:
+    """Every row that is not blank, padded with empty cells."""
     if width * len(lines) > MOST_CELLS:
         raise ValueError(f"one line has {width:,} cells, far more than the others.")
-    rows = pd.read_csv(
-        io.StringIO("\n".join(["", *lines])),  # so that the lines count from 1
-        sep=delimiter,
-        names=range(width),
-        dtype=object,
-        na_filter=False,
-        skipinitialspace=True,
-        skip_blank_lines=False,
-        low_memory=False,
-    )
-    rows.index += np.cumsum(["".join(row).count("\n") for row in rows.to_numpy()])
-    rows = rows.map(str.strip)
-    lengths = _lengths(rows)
-    comments = rows[0].str.startswith("#") & (lengths == 1)
-    return rows[(lengths > 0) & ~comments]
-
-
-def _lengths(rows: pd.DataFrame) -> pd.Series:
-    """How many cells each row has, up to its last that is filled."""
-    filled = rows.to_numpy() != ""
-    return pd.Series((filled * (rows.columns.to_numpy() + 1)).max(axis=1), rows.index)
-
-
-def _evenness(lines: list[str], delimiter: str) -> tuple[bool, int]:
-    """Whether the delimiter splits the first rows into equal numbers of cells."""
-    reader = csv.reader(lines[:_HEAD], delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [[cell.strip() for cell in row] for row in reader if any(row)]
-    except csv.Error:
-        return False, 0
-    widths = Counter(len(row) for row in rows if row[1:] and has_number(row))
-    votes = max(widths.values(), default=0)
-    # Commas would also split "1,5;2,5" evenly, but leave the semicolon in a cell.
-    return votes > len(rows) / 2, votes if delimiter in ", " else 2 * votes
+        rows = pd.read_csv(
+            io.BytesIO("\n".join([*lines, ""]).encode()),
+            sep=r"\s+" if delimiter == " " else delimiter,
+            names=range(width + 1),  # the last shows a row that is too long
+            dtype=TEXT,
+            na_filter=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+        )
+    except pd.errors.ParserError as error:
+        cause = str(error).rpartition("C error: ")[2].strip()
+        raise ValueError(f"{cause}. Mend its quotes, or give --skip-lines.") from error
+    rows.index += 1
+    if len(rows) < len(lines):  # a quoted cell runs over several
+        breaks = sum(rows[i].str.count("\n").to_numpy(int) for i in rows)
+        rows.index += np.cumsum(breaks) - breaks
+    for i in rows:
+        rows[i] = rows[i].str.strip()
+    return rows[(rows != "").any(axis=1)]
 
 
-def _find_start(rows: pd.DataFrame) -> tuple[int | None, int]:
-    """The lines of the header, if there is one, and of the first example."""
-    filled = (rows != "").sum(axis=1)
-    usual = max(counts := Counter(filled), key=counts.__getitem__, default=0)
-    header, headed = None, False
-    for line, cells in zip(rows.index, rows.to_numpy(), strict=True):
-        below = rows.loc[line + 1 :].to_numpy()
-        # A title may hold a number too, but it is short and starts with a word.
-        wordy = cells[0] and not has_number(cells[:1])
-        numeric = has_number(cells) and (headed or filled[line] >= usual or not wordy)
-        if numeric and not _names_columns(cells, below):
-            return header, line
-        if headed and any(map(is_missing, cells[:usual])) and any(_recur(cells, below)):
-            return header, line  # an example that lacks all its numbers
-        if filled[line] >= max(usual - 1, 2):
-            header = line
-        if numeric:
-            return header, rows.index[-len(below)]
-        headed |= filled[line] >= max(usual, 3)
-    raise ValueError("it holds no examples: no row has numbers in columns.")
+def _refuse_commented_examples(
+    remarks: dict[int, list[str]], rows: pd.DataFrame
+) -> None:
+    width = rows.shape[1]
+    whole = {n: cells[:width] for n, cells in remarks.items() if len(cells) >= width}
+    usual = np.median(np.isfinite(numbers_in(rows.head(HEAD))).sum(1))
+    frame = pd.DataFrame.from_dict(whole, orient="index")
+    for line in frame.index[np.isfinite(numbers_in(frame)).sum(1) >= max(usual, 1)]:
+        raise ValueError(
+            f"line {line} starts with #, but is otherwise like an example. Give "
+            "--comments skip or --comments keep."
+        )
 
 
-def _names_columns(cells: np.ndarray, below: np.ndarray) -> bool:
-    """Whether a row with numbers in it is a header, such as `0,1,2,label`."""
-    numbers = [cell for cell in cells if has_number([cell])]
-    counting = [[str(i + start) for i in range(len(numbers))] for start in (0, 1)]
-    new = {cell.casefold() for cell in cells[~_recur(cells, below)]}
-    named = not new.isdisjoint(LABEL_NAMES) or (
-        len(numbers) > 3 and numbers in counting
-    )
-    return named and len(below) > 0
-
-
-def _recur(cells: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """Which cells are filled, and come again further down their column."""
-    return (cells != "") & (cells == below).any(axis=0)
+def _names_rows(column: pd.DataFrame) -> bool:
+    return not (column.duplicated().any() or (numbers_in(column) % 1 > 0).any())

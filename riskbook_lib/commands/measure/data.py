@@ -1,30 +1,32 @@
 """The DATA of `riskbook measure`: read, split in two, and scaled."""
 
-import argparse
 import zipfile
-import zlib
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.lib.npyio import NpzFile
 from torch import nn
 
-from riskbook_lib.commands.measure.images import list_images, read_images
-from riskbook_lib.commands.measure.tables import listed, read_csv
+from riskbook_lib.commands.measure.images import read_folder
+from riskbook_lib.commands.measure.tables import DAMAGE, Inputs, listed, read_table
 from riskbook_lib.networks import data as builtin
-from riskbook_lib.networks.model.checks import TRIAL, as_input, private_copy
-from riskbook_lib.networks.model.inputs import read_examples
+from riskbook_lib.networks.landscape import NetworkLandscape
 from riskbook_lib.networks.model.prior import Prior
-from riskbook_lib.networks.model.scoring import Examples
 
 MOST_NPZ_BYTES = 2**31  # unpacked
 _SCORED = 500
+_FEWEST_FOR_SCALE, _MOST_FOR_SCALE = 10, 500
 _BUILT_IN = ("mnist", "mnist-full", "cifar10")
 _PAIRS = (("x", "y"), ("x_train", "y_train"), ("images", "labels"))
+
+
+class Examples(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
 
 
 class Data(NamedTuple):
@@ -34,66 +36,56 @@ class Data(NamedTuple):
     notes: list[str]  # each choice that was made in reading it
 
 
-def load_data(options: argparse.Namespace, models: Sequence[nn.Module]) -> Data:
+def load_data(options: Namespace, models: Iterable[tuple[nn.Module, Prior]]) -> Data:
     path, regression = Path(options.data), options.loss == "squared-error"
     if regression and (options.data in _BUILT_IN or path.is_dir()):
         raise ValueError(
             f"{options.data} has classes, and squared error needs numbers as targets. "
-            "Give a CSV or .npz file, or another --loss."
+            "Give a table or an .npz file, or another --loss."
         )
     if options.data in _BUILT_IN:
         return _built_in(options)
     if not path.exists():
         raise ValueError(
-            f"{path} does not exist. DATA is a .npz or CSV file, a folder of images, "
-            f"or one of: {', '.join(_BUILT_IN)}."
+            f"{path} does not exist. DATA is a table, an .npz file, a folder of "
+            f"images, or one of: {', '.join(_BUILT_IN)}."
         )
-    notes: list[str] = []
     if path.is_dir():
-        files, labels = list_images(path)
-        rows, scored = _choose(len(files), options)
-        inputs = read_images([files[row] for row in rows], options.resize)
+        inputs, labels, notes = read_folder(path, options.class_level, options.resize)
         per = "channel"
+    elif path.suffix.lower() == ".npz":
+        inputs, labels, notes, per = _read_npz(path, regression)
     else:
-        if path.suffix.lower() == ".npz":
-            inputs, labels, notes = _read_npz(path, regression)
-            images = inputs.dtype == np.uint8 and inputs.ndim in (3, 4)
-            per = "channel" if images else ""
-        else:
-            inputs, labels, notes = read_csv(
-                path,
-                options.label,
-                options.decimal,
-                options.drop,
-                options.skip_incomplete,
-                regression,
-            )
-            per = "column"
-        rows, scored = _choose(len(inputs), options)
-        inputs = inputs[rows]
-    x, _ = read_examples(inputs, rows)
-    if per == "channel":
-        x = _channels_first(x) / 255
-    if per and not options.raw:
-        x = _standardised(x.double() if per == "column" else x, scored)
-        notes.append(f"Each {per} was standardised, using the scored examples.")
+        inputs, labels, notes = read_table(path, options)
+        per = "column"
+    notes.insert(0, f"Examples were drawn at random from {len(labels):,}.")
+
+    standardise = bool(per) and not options.raw
+    # The bound needs inputs that were scaled without sight of the scored examples.
+    blind = standardise and options.loss == "zero-one"
+    scored, used = _sizes(len(labels), options, blind)
+    order = np.random.default_rng(options.seed).permutation(len(labels))
+    x = inputs(order[: max(used, scored + _MOST_FOR_SCALE * blind)])
+    if standardise:
+        sample = x[scored:][:_MOST_FOR_SCALE] if blind else x[:scored]
+        x, which = _standardised(x[:used], sample), "unscored" if blind else "scored"
+        notes.append(
+            f"Each {per} was standardised, using {len(sample):,} {which} examples."
+        )
     else:
         notes.append(
             "Pixels run from 0 to 1." if per == "channel" else "Inputs are as given."
         )
     if regression:
-        targets, numbering = _scaled_targets(labels[rows], scored, options.raw)
+        y = _scaled_targets(labels[order[:used]], scored, options.raw, notes)
     else:
-        numbers, numbering = _number(labels, per == "column", models, x[:TRIAL])
-        targets = numbers[rows]
-    x, y = read_examples(x, targets)
-    held_out = Examples(x[scored:], y[scored:]) if len(x) > scored else None
-    notes.insert(0, f"Examples were drawn at random from {len(labels):,}.")
-    name = path.resolve().name
-    return Data(name, Examples(x[:scored], y[:scored]), held_out, notes + numbering)
+        outputs = (_classes_scored(*each, x[:scored]) for each in models)
+        y = _numbered(labels, per == "column", outputs, notes)[order[:used]]
+    held_out = Examples(x[scored:], y[scored:]) if used > scored else None
+    return Data(path.resolve().name, Examples(x[:scored], y[:scored]), held_out, notes)
 
 
-def _built_in(options: argparse.Namespace) -> Data:
+def _built_in(options: Namespace) -> Data:
     scored = options.scored or _SCORED
     held_out = min(scored, _SCORED) if options.held_out is None else options.held_out
     sizes = [scored, held_out] if held_out else [scored]
@@ -104,17 +96,18 @@ def _built_in(options: argparse.Namespace) -> Data:
     else:
         source = "builtin" if options.data == "mnist" else "full"
         splits = builtin.mnist(*sizes, source=source, seed=options.seed)
-    first, *rest = (Examples(*split) for split in splits)
+    first, *rest = (Examples(x.numpy(), y.numpy()) for x, y in splits)
     notes = ["Pixels were standardised."]
     return Data(options.data, first, rest[0] if rest else None, notes)
 
 
-def _choose(count: int, options: argparse.Namespace) -> tuple[np.ndarray, int]:
-    """The rows to use, and how many of them, from the first, are scored."""
+def _sizes(count: int, options: Namespace, blind: bool) -> tuple[int, int]:
+    """How many examples are scored, and how many are scored or held out."""
     scored, held_out = options.scored, options.held_out
+    reserved = min(max(count // 3, 1), _FEWEST_FOR_SCALE) if blind else 0
     if scored is None:
         spare = count // 3 if held_out is None else held_out
-        scored = max(min(count - spare, _SCORED), 1)
+        scored = max(min(count - max(spare, reserved), _SCORED), 1)
     if held_out is None:
         held_out = max(min(count - scored, scored, _SCORED), 0)
     if scored + held_out > count:
@@ -122,80 +115,91 @@ def _choose(count: int, options: argparse.Namespace) -> tuple[np.ndarray, int]:
             f"{options.data} has {count:,} examples, too few to score {scored:,} and "
             f"hold out {held_out:,}. Lower --scored or --held-out."
         )
-    order = np.random.default_rng(options.seed).permutation(count)
-    return order[: scored + held_out], scored
+    if scored + reserved > count:
+        raise ValueError(
+            "The bound needs inputs that are scaled by examples that are not scored. "
+            f"Give --scored {count - reserved} or less, or scale them by known "
+            "constants and give --raw."
+        )
+    return scored, scored + held_out
+
+
+def _standardised(x: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Each column or channel, by its mean and standard deviation in the sample."""
+    axes = (0, *range(2, x.ndim))
+    mean = sample.mean(axes, float, keepdims=True)
+    sd = sample.std(axes, float, keepdims=True)
+    return ((x - mean) / np.where(sd > 1e-7 * abs(mean), sd, 1)).astype(
+        np.result_type(x, np.float32)
+    )
 
 
 def _scaled_targets(
-    targets: np.ndarray, scored: int, raw: bool
-) -> tuple[np.ndarray, list[str]]:
+    targets: np.ndarray, scored: int, raw: bool, notes: list[str]
+) -> np.ndarray:
     targets = targets.astype(float).reshape(len(targets), -1)
     if raw:
-        return targets, ["The targets are as given."]
+        notes.append("The targets are as given.")
+        return targets
     mean, sd = targets[:scored].mean(0), targets[:scored].std(0)
     if not np.ptp(targets[:scored], axis=0).all():
         raise ValueError(
-            "A target is the same for every scored example. In a CSV, choose its "
+            "A target is the same for every scored example. In a table, choose its "
             "column with --label."
         )
     was = (f"mean {m:.4g} and sd {s:.4g}" for m, s in zip(mean, sd, strict=True))
-    return (targets - mean) / sd, [
-        f"The targets were standardised, from {listed(was)}."
-    ]
+    notes.append(f"The targets were standardised, from {listed(was)}.")
+    return (targets - mean) / sd
 
 
-def _number(
-    labels: np.ndarray, shift: bool, models: Sequence[nn.Module], trial: torch.Tensor
-) -> tuple[np.ndarray, list[str]]:
+def _numbered(
+    labels: np.ndarray, shift: bool, outputs: Iterable[int | None], notes: list[str]
+) -> np.ndarray:
     """The labels as class numbers. `shift` admits labels from 1, and ±1."""
     classes, numbers = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise ValueError(
             f"Every example has the label {classes[0]}. A classifier needs two classes."
         )
-    if labels.dtype.kind not in "US":
+    if labels.dtype.kind in "biuf":
         if (classes != classes.astype(float).round()).any():
             raise ValueError(
                 "The labels must be whole numbers or names, but they run from "
-                f"{classes[0]:g} to {classes[-1]:g} with fractions. In a CSV, choose "
+                f"{classes[0]:g} to {classes[-1]:g} with fractions. In a table, choose "
                 "their column with --label. For regression, give --loss squared-error."
             )
         classes, count = classes.astype(int), len(classes)
         if classes.tolist() == list(range(count)):
-            return labels, []
+            return labels
         usual = shift and classes.tolist() in ([-1, 1], list(range(1, count + 1)))
-        if not usual and count not in (_classes_scored(m, trial) for m in models):
-            kept = listed(classes, 20)
-            return labels, [f"The {count} classes keep their numbers: {kept}."]
+        if not usual and count not in outputs:
+            notes.append(
+                f"The {count} classes keep their numbers: {listed(classes, 20)}."
+            )
+            return labels
     names = (f"{n} = {name}" for n, name in enumerate(classes.astype(str)))
-    return numbers, [f"The classes are {listed(names, 20)}."]
+    notes.append(f"The classes are {listed(names, 20)}.")
+    return numbers
 
 
-@torch.no_grad()
-def _classes_scored(model: nn.Module, trial: torch.Tensor) -> int | None:
-    with suppress(ValueError, TypeError):  # which the model's landscape will report
-        model = private_copy(model, trial, Prior())
-        return max(model(as_input(model, trial))[0].numel(), 2)  # one logit scores two
+def _classes_scored(model: nn.Module, prior: Prior, x: np.ndarray) -> int | None:
+    with suppress(
+        ValueError, TypeError
+    ):  # which the model's real landscape will report
+        trial = NetworkLandscape(
+            model, x[:8], np.zeros(len(x[:8])), prior=prior, device="cpu"
+        )
+        return trial.target.scorer.output_shape[0]
     return None
 
 
-def _channels_first(images: torch.Tensor) -> torch.Tensor:
-    if images.ndim == 3:
-        return images[:, None]
-    last = images.shape[3] in (1, 3, 4) and images.shape[1] not in (1, 3, 4)
-    return images.permute(0, 3, 1, 2).contiguous() if last else images
-
-
-def _standardised(x: torch.Tensor, scored: int) -> torch.Tensor:
-    axes = [0, *range(2, x.ndim)]
-    sd, mean = torch.std_mean(x[:scored], axes, correction=0, keepdim=True)
-    return (x - mean) / torch.where(sd > 1e-7 * mean.abs(), sd, 1)
-
-
-def _read_npz(path: Path, regression: bool) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def _read_npz(
+    path: Path, regression: bool
+) -> tuple[Inputs, np.ndarray, list[str], str]:
+    """The last of these is "channel" for images, and is otherwise empty."""
     try:
         with zipfile.ZipFile(path) as packed:
-            if max(each.file_size for each in packed.infolist()) > MOST_NPZ_BYTES:
+            if any(each.file_size > MOST_NPZ_BYTES for each in packed.infolist()):
                 raise ValueError(
                     f"an array unpacks to over {MOST_NPZ_BYTES / 2**30:g} GiB. Save "
                     "fewer examples"
@@ -208,14 +212,8 @@ def _read_npz(path: Path, regression: bool) -> tuple[np.ndarray, np.ndarray, lis
                     "it needs arrays named x and y, x_train and y_train, or images "
                     f"and labels, but has: {', '.join(names) or 'none'}"
                 )
-            x, y = (archive[names[name]] for name in pair)
-    except (
-        ValueError,
-        EOFError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+            x, y = (np.asarray(archive[names[name]]) for name in pair)
+    except DAMAGE as error:
         raise ValueError(f"{path} cannot be read: {str(error).rstrip('.')}.") from error
     if x.ndim == 0 or x.size == 0:
         raise ValueError(f"{path} holds no examples.")
@@ -234,4 +232,14 @@ def _read_npz(path: Path, regression: bool) -> tuple[np.ndarray, np.ndarray, lis
                 f"In {path}, {name}[{row}] holds NaN or infinity. Remove or fill it."
             )
     y = y if regression else y.ravel()
-    return x, y, [f"The arrays used are {pair[0]} and {pair[1]}."]
+    notes = [f"The arrays used are {pair[0]} and {pair[1]}."]
+    if x.dtype != np.uint8 or x.ndim not in (3, 4):
+        return lambda rows: x[rows], y, notes, ""
+    return lambda rows: _channels_first(x[rows]) / np.float32(255), y, notes, "channel"
+
+
+def _channels_first(images: np.ndarray) -> np.ndarray:
+    if images.ndim == 3:
+        return images[:, None]
+    last = images.shape[3] in (1, 3, 4) and images.shape[1] not in (1, 3, 4)
+    return images.transpose(0, 3, 1, 2) if last else images

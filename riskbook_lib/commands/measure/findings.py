@@ -64,14 +64,26 @@ def lowest_bound(curve: Curve) -> tuple[float, Estimate]:
     return beta, curve.risk_bound(beta, DELTA)
 
 
+def baseline(curve: Curve, data: Data) -> tuple[str, float]:
+    """The best answer that ignores the inputs, and its risk."""
+    y = data.scored.y
+    if curve.info["loss"] == "squared-error":
+        return "the mean target", float(y.var(0).sum())
+    shares = np.unique(y, return_counts=True)[1] / len(y)
+    if counts_errors(curve):
+        return "the commonest label", float(1 - shares.max())
+    return "the labels' shares", float(-shares @ np.log(shares))
+
+
 def as_json(results: list[Result], data: Data) -> str:
     """In the format that book/manual/file-formats.md states."""
     held_out = 0 if data.held_out is None else len(data.held_out.y)
     counts = {"scored": len(data.scored.y), "held_out": held_out}
+    _, risk = baseline(results[0].curve, data)
     content = {
         "format": "riskbook-measurement",
         "version": 1,
-        "data": {"name": data.name, **counts, "notes": data.notes},
+        "data": {"name": data.name, **counts, "baseline": risk, "notes": data.notes},
         "models": [_model(result) for result in results],
     }
     return json.dumps(content, indent=1, allow_nan=False) + "\n"

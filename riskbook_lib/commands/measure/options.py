@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,11 @@ def add_command(commands: "argparse._SubParsersAction[Any]") -> None:
         "summary of how far to trust them.",
     )
     parser.set_defaults(action=_measure)
-    add = parser.add_argument
+    _add_run_options(parser.add_argument)
+    _add_data_options(parser.add_argument_group("reading DATA").add_argument)
+
+
+def _add_run_options(add: Callable[..., object]) -> None:
     add(
         "models",
         nargs="+",
@@ -27,50 +32,26 @@ def add_command(commands: "argparse._SubParsersAction[Any]") -> None:
     add(
         "data",
         metavar="DATA",
-        help="a .npz or CSV file, a folder with a subfolder of images for each class, "
-        "or one of mnist, mnist-full and cifar10",
+        help="a CSV, Excel, Parquet or .npz file, a folder with a subfolder of images "
+        "for each class, or one of mnist, mnist-full and cifar10",
     )
     out = Path("_build", "measure")
     add("--out", type=Path, default=out, metavar="DIR", help=f"default: {out}")
-    add(
-        "--loss",
-        choices=("zero-one", "cross-entropy", "squared-error"),
-        default="zero-one",
-        help="squared-error is for regression (default: zero-one)",
-    )
-    add(
-        "--beta-max",
-        type=_number(float),
-        metavar="BETA",
-        help="the largest inverse temperature (default: half the number scored)",
-    )
-    add(
-        "--scored",
-        type=_number(int),
-        metavar="N",
-        help="examples to score (default: two thirds of the data, up to 500)",
-    )
-    add(
-        "--held-out",
-        type=_number(int, zero=True),
-        metavar="N",
-        help="other examples to watch (default: the rest, up to as many as are scored)",
-    )
-    add("--effort", type=_number(float), default=1.0, help="scales the run's length")
-    add(
+    losses = "zero-one", "cross-entropy", "squared-error"
+    add("--loss", choices=losses, default="zero-one", help="default: zero-one")
+    whole = partial(add, type=_number(int, zero=True), metavar="N")
+    real = partial(add, type=_number(float))
+    whole("--scored", type=_COUNT, help="examples to score (default: 2/3, up to 500)")
+    whole("--held-out", help="other examples to watch (default: as many, or the rest)")
+    real("--beta-max", metavar="BETA", help="how deep to go (default: scored / 2)")
+    real("--effort", default=1.0, help="scales the run's length")
+    real(
         "--time-limit",
-        type=_number(float),
         default=math.inf,
         metavar="SECONDS",
         help="report what was reached by then; the same command goes further",
     )
-    add(
-        "--training-sets",
-        type=_number(int, zero=True),
-        default=6,
-        metavar="N",
-        help="networks to train at each of four sizes, or 0 for none (default: 6)",
-    )
+    whole("--training-sets", default=6, help="networks trained per size (default: 6)")
     add(
         "--prior",
         type=_scale,
@@ -80,25 +61,45 @@ def add_command(commands: "argparse._SubParsersAction[Any]") -> None:
         help="the prior's standard deviation, for all parameters or for one; may be "
         "repeated",
     )
-    add("--seed", type=_number(int, zero=True), default=0, help="default: 0")
+    whole("--seed", default=0, help="default: 0")
     add("--device", default="auto", help="cpu, cuda, mps or auto (the default)")
     add("--scheduler", metavar="ADDRESS", help="use this Dask scheduler's workers")
-    add("--label", metavar="COLUMN", help="a CSV's label column, by name or number")
-    add("--decimal", choices=("point", "comma"), help="a CSV's decimal mark")
-    add(
-        "--drop",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="leave out a CSV's column, by name or number; may be repeated",
-    )
+
+
+def _add_data_options(add: Callable[..., object]) -> None:
+    add("--raw", action="store_true", help="do not standardise the data")
+    add("--label", metavar="COLUMN", help="the labels' column, by name or number")
+    columns = partial(add, action="append", default=[], metavar="COLUMN")
+    columns("--drop", help="leave out a column; may be repeated, as may the next two")
+    columns("--keep", help="use a column that seems to name or count the rows")
+    columns("--categorical", help="one-hot encode a column that holds numbers")
     add(
         "--skip-incomplete",
         action="store_true",
-        help="leave out a CSV's rows that lack a value",
+        help="leave out rows that lack a value",
     )
-    add("--resize", type=_number(int), metavar="N", help="make a folder's images N x N")
-    add("--raw", action="store_true", help="do not standardise the data")
+    add(
+        "--skip-lines",
+        type=lambda text: map(_COUNT, text.split(",")),
+        action="extend",
+        default=[],
+        metavar="N,N",
+        help="leave out these lines, such as units or totals",
+    )
+    add(
+        "--header",
+        type=lambda text: 0 if text == "none" else _COUNT(text),
+        metavar="LINE|none",
+        help="the line that names the columns, counting from 1",
+    )
+    add("--comments", choices=("skip", "keep"), help="for lines that start with #")
+    add("--delimiter", type=_delimiter, help="tab, space or one character")
+    add("--decimal", choices=("point", "comma"), help="the decimal mark")
+    add("--sheet", metavar="NAME", help="the sheet of an Excel file")
+    add("--resize", type=_COUNT, metavar="N", help="make a folder's images N x N")
+    add(
+        "--class-level", type=_COUNT, metavar="N", help="the depth of the class folders"
+    )
 
 
 def _number(kind: type, zero: bool = False) -> Callable[[str], float]:
@@ -115,6 +116,16 @@ def _number(kind: type, zero: bool = False) -> Callable[[str], float]:
         return value
 
     return parse
+
+
+_COUNT = _number(int)
+
+
+def _delimiter(text: str) -> str:
+    character = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(character.encode()) != 1:
+        raise argparse.ArgumentTypeError("expected tab, space or one ASCII character")
+    return character
 
 
 def _scale(text: str) -> tuple[str, float]:

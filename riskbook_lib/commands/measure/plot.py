@@ -13,6 +13,7 @@ from riskbook_lib import style
 from riskbook_lib.commands.measure.data import Data
 from riskbook_lib.commands.measure.findings import (
     Result,
+    baseline,
     counts_errors,
     held_out_risk,
     predicted_risk,
@@ -39,6 +40,8 @@ def draw(results: list[Result], data: Data) -> dict[str, bytes]:
                 m, _, risks, errors, _ = np.transpose(result.trained)
                 right.errorbar(m, risks, 2 * errors, fmt="s", color=colour, lw=1)
             keys.append((Line2D([], [], color=colour), _drawable(result.name)))
+        _, floor = baseline(results[0].curve, data)
+        keys.append((right.axhline(floor, color=style.GREY, ls=":", lw=1), "baseline"))
         if data.held_out is not None:
             keys.append((Line2D([], [], color=style.GREY, ls="--", lw=1), "held out"))
         if any(result.trained for result in results):

@@ -11,6 +11,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -29,7 +30,7 @@ from riskbook_lib.commands.measure.plot import draw
 from riskbook_lib.commands.measure.summary import plain, summarise
 from riskbook_lib.commands.measure.training import Trained, train_at
 from riskbook_lib.networks.landscape import NetworkLandscape
-from riskbook_lib.networks.model.prior import Prior, resolve_scales
+from riskbook_lib.networks.model.prior import Prior
 from riskbook_lib.networks.model.randomness import private_randomness
 from riskbook_lib.publishing._book import BookError
 from riskbook_lib.publishing._workers import connect
@@ -54,20 +55,13 @@ def measure(options: argparse.Namespace) -> None:
         resolve_device(options.device)
         _require_ours(out)
         models = [_build(name, options.seed) for name in options.models]
-        data = load_data(options, models)
         priors = _priors(models, options.prior)
+        data = load_data(options, zip(models, priors, strict=True))
     landscapes = []
     reading = f" (How the data were read: {' '.join(data.notes)})"
     for name, model, prior in zip(options.models, models, priors, strict=True):
         with _mendable(f"{name} on {options.data}: ", reading):
-            landscape = NetworkLandscape(
-                model,
-                *data.scored,
-                holdout=data.held_out,
-                loss=options.loss,
-                prior=prior,
-                device=options.device,
-            )
+            landscape = _landscape(model, prior, data, options)
             landscape.target.plan(
                 Settings(options.seed, options.effort)
             )  # checks the memory
@@ -114,6 +108,23 @@ def measure(options: argparse.Namespace) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     report = f"{summary}\nWritten to {plain(str(out))}"
     print(report.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _landscape(
+    model: nn.Module, prior: Prior, data: Data, options: argparse.Namespace
+) -> NetworkLandscape:
+    settings = {
+        "holdout": data.held_out,
+        "loss": options.loss,
+        "device": options.device,
+    }
+    landscape = NetworkLandscape(model, *data.scored, prior=prior, **settings)
+    given = dict(options.prior)
+    if "" not in given or len(given) == 1:
+        return landscape
+    # Only now is it known which of the other parameters the overall scale is for.
+    scales = {n: given.get(n, s and given[""]) for n, s in landscape.scales.items()}
+    return NetworkLandscape(model, *data.scored, prior=Prior(scales), **settings)
 
 
 def _trained(
@@ -164,7 +175,7 @@ def _checkpoint_name(
     )
     digest = hashlib.sha256(re.sub("0x[0-9a-f]+", "", repr(facts)).encode())
     for values in data.scored:
-        digest.update(values.numpy().tobytes())
+        digest.update(values.tobytes())
     return f"{digest.hexdigest()[:12]}.checkpoint"
 
 
@@ -300,10 +311,8 @@ def _priors(models: list[nn.Module], given: list[tuple[str, float]]) -> list[Pri
     overall = named.pop("", None)
     if not named:
         return [Prior(overall) for _ in models]
-    defaults = [resolve_scales(model, Prior(overall)) for model in models]
-    known = dict.fromkeys(name for scales in defaults for name in scales)
-    for name in named.keys() - known:
-        raise ValueError(
-            f"--prior names {name}, but the parameters are: {', '.join(known)}."
-        )
-    return [Prior({n: named.get(n, s) for n, s in each.items()}) for each in defaults]
+    names = [dict(model.named_parameters()).keys() for model in models]
+    for name in named.keys() - set().union(*names):
+        known = ", ".join(dict.fromkeys(chain(*names)))
+        raise ValueError(f"--prior names {name}, but the parameters are: {known}.")
+    return [Prior({n: named[n] for n in named if n in own}) for own in names]

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from itertools import combinations
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from riskbook_lib.commands.measure.data import Data
 from riskbook_lib.commands.measure.findings import (
     DELTA,
     Result,
+    baseline,
     counts_errors,
     held_out_risk,
     lowest_bound,
@@ -28,13 +30,16 @@ def plain(text: str) -> str:
 
 def summarise(results: list[Result], data: Data) -> str:
     loss = results[0].curve.info["loss"]
-    parts = ["DATA", _data(data, loss)]
+    answer, floor = baseline(results[0].curve, data)
+    blind = f"The loss is {loss}. Giving only {answer} has risk {floor:.3f}."
+    parts = ["DATA", _data(data, blind)]
     for result in results:
         parts += [plain(f"MODEL {result.name} ({result.file})")]
         parts += [*_findings(result.curve), *_training(result), *_bound(result.curve)]
         parts += [*_trust(result), *_prior(result.landscape)]
     if results[1:]:
-        parts += ["COMPARISON", *(_compare(results[0], other) for other in results[1:])]
+        pairs = combinations(results, 2)
+        parts += ["COMPARISON", *(_compare(*pair, answer, floor) for pair in pairs)]
     parts += ["WHAT THE CHECKS CANNOT SEE", _wrap(_CAVEATS.format(_PREDICTIONS[loss]))]
     return "\n\n".join(parts) + "\n"
 
@@ -58,29 +63,19 @@ def _wrap(*sentences: str) -> str:
     return textwrap.fill(text, 88, break_on_hyphens=False, break_long_words=False)
 
 
-def _data(data: Data, loss: str) -> str:
+def _data(data: Data, about_loss: str) -> str:
     x, y = data.scored
     held_out = 0 if data.held_out is None else len(data.held_out.y)
-    size = float(x.double().square().mean().sqrt())
-    odd = x.is_floating_point() and not 0.2 < size < 5
+    size = math.sqrt(np.square(x, dtype=float).mean())
+    odd = x.dtype.kind == "f" and not 0.2 < size < 5
     return _wrap(
         plain(data.name) + f": {len(y):,} examples scored and {held_out:,} held out,",
-        f"each of shape {tuple(x.shape[1:])}.",
+        f"each of shape {x.shape[1:]}.",
         *map(plain, data.notes),
-        f"The loss is {loss}.",
-        _baseline(y.numpy(), loss),
+        about_loss,
         f"The inputs' root mean square is {size:.3g}, but the default prior suits "
         "inputs near 1. Consider rescaling them." * odd,
     )
-
-
-def _baseline(y: np.ndarray, loss: str) -> str:
-    if loss == "squared-error":
-        return f"Giving only the mean target has risk {y.var(0).sum():.3f}."
-    shares = np.unique(y, return_counts=True)[1] / len(y)
-    if loss == "zero-one":
-        return f"Giving only the commonest label has risk {1 - shares.max():.3f}."
-    return f"Giving only the labels' shares has risk {-shares @ np.log(shares):.3f}."
 
 
 def _cell(estimate: Estimate) -> str:
@@ -194,22 +189,30 @@ def _prior(landscape: NetworkLandscape) -> list[str]:
     return [heading, "\n".join(rows)]
 
 
-def _compare(first: Result, second: Result) -> str:
+def _compare(first: Result, second: Result, answer: str, floor: float) -> str:
+    def verdict(opening: str, one: Estimate, other: Estimate) -> str:
+        leader = first.name if one.value < other.value else second.name
+        if min(one.value, other.value) >= floor:
+            lead = f"Neither is ahead, as neither beats giving only {answer}."
+        elif abs(one.value - other.value) > 2 * math.hypot(one.stderr, other.stderr):
+            lead = f"{leader} is ahead, by over two standard errors."
+        else:
+            lead = "The difference is within two standard errors."
+        return _wrap(f"{opening}: {_cell(one)} against {_cell(other)}.", lead)
+
+    lines = [plain(f"{first.name} against {second.name}")]
     for m in reversed(sizes_in_reach(first.curve)):
         one, other = predicted_risk(first.curve, m), predicted_risk(second.curve, m)
         if one.trusted and other.trusted:
-            clear = abs(one.value - other.value) > 2 * math.hypot(
-                one.stderr, other.stderr
-            )
-            better = first if one.value < other.value else second
-            return _wrap(
-                f"At m = {m:,}, the largest trusted for both, the predicted risk is",
-                f"{_cell(one)} for {first.name} and {_cell(other)} for {second.name}.",
-                f"On these examples {better.name} is ahead, by over two errors."
-                if clear
-                else "The difference is within two standard errors.",
-            )
-    return _wrap(
-        f"{first.name} and {second.name} have no trusted prediction in common. Raise "
-        "--effort or --beta-max."
+            lines.append(verdict(f"Predicted, at m = {m:,}", one, other))
+            break
+    else:
+        lines.append("No prediction is trusted for both. Raise --effort or --beta-max.")
+    ours, theirs = (
+        {each.m: Estimate(each.risk, each.stderr, True) for each in result.trained}
+        for result in (first, second)
     )
+    if shared := ours.keys() & theirs.keys():
+        m = max(shared)
+        lines.append(verdict(f"Trained, at m = {m:,}", ours[m], theirs[m]))
+    return "\n".join(lines)
