@@ -5,21 +5,20 @@ import hashlib
 import importlib
 import importlib.util
 import re
-import shutil
 import sys
 import time
 import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from filelock import FileLock
 from torch import nn
 
-from riskbook_lib._files import UnusableFile
+from riskbook_lib._files import UnusableFile, atomic_write, remove_drafts
 from riskbook_lib.commands.measure.data import Data, load_data
 from riskbook_lib.commands.measure.findings import (
     Result,
@@ -31,7 +30,7 @@ from riskbook_lib.commands.measure.plot import draw
 from riskbook_lib.commands.measure.summary import plain, summarise
 from riskbook_lib.commands.measure.training import Trained, train_at
 from riskbook_lib.networks.landscape import NetworkLandscape
-from riskbook_lib.networks.model.prior import Prior, resolve_scales
+from riskbook_lib.networks.model.prior import Prior
 from riskbook_lib.networks.model.randomness import private_randomness
 from riskbook_lib.publishing._book import BookError
 from riskbook_lib.publishing._workers import connect
@@ -41,9 +40,8 @@ from riskbook_lib.sampling.run.annealing import SlowMovesWarning
 from riskbook_lib.sampling.run.plan import Settings
 
 _MARKER = ".riskbook-measure"
-_WRITTEN = (
-    *("curve.npz", "curve-[0-9]*.npz", "plot.png", "plot.pdf"),
-    *("summary.txt", "measurement.json"),
+_WRITTEN = re.compile(
+    r"curve(-\d+)?\.npz|plot\.(png|pdf)|summary\.txt|measurement\.json"
 )
 _TRAINING_SHARE = 0.25  # of a model's time, under a limit
 
@@ -57,20 +55,13 @@ def measure(options: argparse.Namespace) -> None:
         resolve_device(options.device)
         _require_ours(out)
         models = [_build(name, options.seed) for name in options.models]
-        data = load_data(options, models)
         priors = _priors(models, options.prior)
+        data = load_data(options, zip(models, priors, strict=True))
     landscapes = []
     reading = f" (How the data were read: {' '.join(data.notes)})"
     for name, model, prior in zip(options.models, models, priors, strict=True):
         with _mendable(f"{name} on {options.data}: ", reading):
-            landscape = NetworkLandscape(
-                model,
-                *data.scored,
-                holdout=data.held_out,
-                loss=options.loss,
-                prior=prior,
-                device=options.device,
-            )
+            landscape = _landscape(model, prior, data, options)
             choice = landscape.target.choose(Settings(options.seed, options.effort))
             landscape.target.require_memory(choice.sampler, choice.plan)
         landscapes.append(landscape)
@@ -118,6 +109,23 @@ def measure(options: argparse.Namespace) -> None:
     print(report.encode(encoding, "backslashreplace").decode(encoding))
 
 
+def _landscape(
+    model: nn.Module, prior: Prior, data: Data, options: argparse.Namespace
+) -> NetworkLandscape:
+    settings = {
+        "holdout": data.held_out,
+        "loss": options.loss,
+        "device": options.device,
+    }
+    landscape = NetworkLandscape(model, *data.scored, prior=prior, **settings)
+    given = dict(options.prior)
+    if "" not in given or len(given) == 1:
+        return landscape
+    # Only now is it known which of the other parameters the overall scale is for.
+    scales = {n: given.get(n, s and given[""]) for n, s in landscape.scales.items()}
+    return NetworkLandscape(model, *data.scored, prior=Prior(scales), **settings)
+
+
 def _trained(
     name: str,
     landscape: NetworkLandscape,
@@ -136,23 +144,21 @@ def _trained(
 
 
 def _write(out: Path, results: list[Result], data: Data, summary: str) -> None:
-    # Staged, so that the folder never mixes this measurement with an earlier one.
-    new = out / ".partial-measure"
-    with FileLock(out / f"{_MARKER}.lock"):
-        shutil.rmtree(new, ignore_errors=True)  # a killed run's, as we hold the lock
-        new.mkdir()
-        try:
-            for result in results:
-                result.curve.save(new / result.file)
-            draw(results, data, [new / "plot.png", new / "plot.pdf"])
-            (new / "summary.txt").write_text(summary, encoding="utf-8")
-            (new / "measurement.json").write_text(as_json(results, data))
-            for stale in _results_in(out):
-                stale.unlink()
-            for written in list(new.iterdir()):
-                written.replace(out / written.name)
-        finally:
-            shutil.rmtree(new)
+    # These are made first, so that a failure leaves the earlier measurement whole.
+    contents = {
+        **draw(results, data),
+        "summary.txt": summary.encode(),
+        "measurement.json": as_json(results, data).encode(),
+    }
+    for result in results:
+        result.curve.save(out / result.file)
+    for name, content in contents.items():
+        with atomic_write(out / name) as file:
+            file.write(content)
+    for path in _results_in(out):
+        remove_drafts(path)
+        if path.name not in (*contents, *(result.file for result in results)):
+            path.unlink()
 
 
 def _checkpoint_name(
@@ -168,7 +174,7 @@ def _checkpoint_name(
     )
     digest = hashlib.sha256(re.sub("0x[0-9a-f]+", "", repr(facts)).encode())
     for values in data.scored:
-        digest.update(values.numpy().tobytes())
+        digest.update(values.tobytes())
     return f"{digest.hexdigest()[:12]}.checkpoint"
 
 
@@ -223,8 +229,7 @@ def _mendable(before: str = "", after: str = "") -> Iterator[None]:
 
 
 def _results_in(out: Path) -> list[Path]:
-    found = (path for pattern in _WRITTEN for path in out.glob(pattern))
-    return [p for p in found if p.stem.partition("-")[2].isdigit() or "-" not in p.stem]
+    return [path for path in out.glob("*") if _WRITTEN.fullmatch(path.name)]
 
 
 def _require_ours(out: Path) -> None:
@@ -305,10 +310,8 @@ def _priors(models: list[nn.Module], given: list[tuple[str, float]]) -> list[Pri
     overall = named.pop("", None)
     if not named:
         return [Prior(overall) for _ in models]
-    defaults = [resolve_scales(model, Prior(overall)) for model in models]
-    known = dict.fromkeys(name for scales in defaults for name in scales)
-    for name in named.keys() - known:
-        raise ValueError(
-            f"--prior names {name}, but the parameters are: {', '.join(known)}."
-        )
-    return [Prior({n: named.get(n, s) for n, s in each.items()}) for each in defaults]
+    names = [dict(model.named_parameters()).keys() for model in models]
+    for name in named.keys() - set().union(*names):
+        known = ", ".join(dict.fromkeys(chain(*names)))
+        raise ValueError(f"--prior names {name}, but the parameters are: {known}.")
+    return [Prior({n: named[n] for n in named if n in own}) for own in names]
