@@ -5,7 +5,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -148,9 +148,6 @@ def _forbid_rounding(device: torch.device) -> None:
         if part.fp32_precision != "none":
             _override(part, "fp32_precision", "ieee")
     if device.type == "cuda":
-        # Once the old flag contradicts the new ones, `cudnn.flags` in a model raises.
-        with suppress(RuntimeError):  # it already does
-            _override(cudnn, "allow_tf32", False)
         for part in cudnn, backends.cuda.matmul, cudnn.conv, cudnn.rnn:
             _override(part, "fp32_precision", "ieee")
         _override(cudnn, "benchmark", False)

@@ -146,10 +146,6 @@ for setting in [
             assert {part.fp32_precision for part in on_cuda} == {"ieee"}, setting
             assert cudnn.deterministic and not cudnn.benchmark, setting
             assert cudnn.enabled == enabled, setting
-            if before[1][0] is not None:  # so a model could use them before
-                assert cudnn.allow_tf32 is False, setting
-                with cudnn.flags(enabled=False):
-                    pass
     assert state() == before, setting
 """
 

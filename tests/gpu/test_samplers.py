@@ -13,7 +13,7 @@ from tiny_networks import retuned
 from torch import nn
 
 import riskbook_lib as rb
-from riskbook_lib.networks import gibbs, local
+from riskbook_lib.networks import annealed, gibbs, local
 from riskbook_lib.networks.annealed import annealed_risks
 from riskbook_lib.networks.model import scoring
 from riskbook_lib.networks.samplers import choice, kronecker
@@ -120,6 +120,12 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(layerwise, "_PRIOR_DRAWS", 4)
     monkeypatch.setattr(moves, "MOST_STEPS", 3)
     monkeypatch.setattr(gibbs, "PERFECT_FIT", replace(gibbs.PERFECT_FIT, longest=3))
+    for schedule in gibbs._Sharpening, annealed._Sizes:  # which choose for themselves
+
+        def candidates(*arguments, own=schedule.candidates):
+            return (with_plan(each, populations=2) for each in own(*arguments))
+
+        monkeypatch.setattr(schedule, "candidates", candidates)
     monkeypatch.setattr("riskbook_lib.networks.samplers.training._LENGTHS", [2])
     monkeypatch.setattr(checkpoint, "_WORK_PER_WRITE", 0)
 
