@@ -57,7 +57,13 @@ class Tally:
         return float(np.abs(self.errors).max(initial=0))
 
     def cells(self) -> list[str]:
-        return [f"{self.trusted:.1%}", f"{self.covered:.1%}", f"{self.worst:.1f}"]
+        mean = np.mean(self.errors) if self.errors else np.nan
+        return [
+            f"{self.trusted:.1%}",
+            f"{self.covered:.1%}",
+            f"{self.worst:.1f}",
+            f"{mean:+.1f}",
+        ]
 
 
 def count_up(runs: list[Run], effort: float) -> dict[str, Tally]:
@@ -80,7 +86,7 @@ def report(runs: list[Run]) -> None:
     names = list(dict.fromkeys(one.problem for one in runs))
     totals = [*dict.fromkeys(one.subtotal for one in runs), "all"]
     names += [name for name in full if name not in (*names, *totals)] + totals
-    columns = ["trusted", "covered", "worst"]
+    columns = ["trusted", "covered", "worst", "mean"]
     _timing.print_table(
         ["", "seconds a run", *columns, *(f"{name} at 1/10" for name in columns)],
         [
@@ -91,6 +97,7 @@ def report(runs: list[Run]) -> None:
         ],
     )
     a, b = full["all"], low["all"]
+    least = min({one.problem for one in runs}, key=lambda name: full[name].covered)
     _timing.print_targets(
         [
             (
@@ -99,9 +106,14 @@ def report(runs: list[Run]) -> None:
                 0.9 <= a.covered <= 0.99 and 0.9 <= b.covered <= 0.99,
             ),
             (
-                "At least 85% trusted at default effort",
+                "They cover at least 88% on each problem, at default effort",
+                f"{full[least].covered:.1%}, on {least}",
+                full[least].covered >= 0.88,
+            ),
+            (
+                "At least 90% trusted at default effort",
                 f"{a.trusted:.1%} of {a.asked:,}, from {a.runs} runs",
-                a.trusted >= 0.85,
+                a.trusted >= 0.9,
             ),
             (
                 "No trusted estimate more than 5 standard errors off",

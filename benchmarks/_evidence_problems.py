@@ -176,6 +176,67 @@ def _mixture(dim: int, shares: list[float], widths: list[float]) -> Evidence:
     return Evidence(f"unequal mixture in {dim}", risk, dim, tabulate, {"scale": 4})
 
 
+def _two_modes(dim: int, width: float) -> Evidence:
+    """At ±4 on the first axis. The narrower holds nine tenths of the evidence."""
+    widths = np.array([width, 1.0])
+    peaks = np.log([0.9, 0.1]) - dim * np.log(widths)
+
+    def risk(w: Tensor) -> Tensor:
+        squares = (w[:, :1] - w.new_tensor([4, -4])).square()
+        squares = squares + w[:, 1:].square().sum(1, keepdim=True)
+        return -(w.new_tensor(peaks) - squares / w.new_tensor(2 * widths**2)).logsumexp(
+            1
+        )
+
+    def height(x: np.ndarray, rest: np.ndarray) -> np.ndarray:
+        narrow = peaks[0] - ((x - 4) ** 2 + rest) / (2 * width**2)
+        return -np.logaddexp(narrow, peaks[1] - ((x + 4) ** 2 + rest) / 2)
+
+    def tabulate() -> list[Nodes]:
+        return [_grid(height, _normal(4, 400), _squared_norm(4, dim - 1, 1.0, 1000))]
+
+    return Evidence(f"two modes in {dim}", risk, dim, tabulate, {"scale": 4})
+
+
+def _radial(
+    name: str, height: Callable[[Tensor], Tensor], dim: int, beta_max: float
+) -> Evidence:
+    """A risk that is a function of the weights' squared norm."""
+
+    def tabulate() -> list[Nodes]:
+        squares, masses = _squared_norm(1, dim, 1e-6, 200_000)
+        return [(height(torch.from_numpy(squares)).numpy(), masses)]
+
+    def risk(w: Tensor) -> Tensor:
+        return height(w.square().sum(1))
+
+    return Evidence(name, risk, dim, tabulate, beta_max=beta_max)
+
+
+def _spike(square: Tensor) -> Tensor:
+    """In ten dimensions it holds nine tenths of the evidence, on a broader slab."""
+    spike = math.log(0.9) - 10 * math.log(0.03) - square / (2 * 0.03**2)
+    return -torch.logaddexp(spike, math.log(0.1) - 10 * math.log(0.3) - square / 0.18)
+
+
+def _hidden_step(square: Tensor) -> Tensor:
+    """A bowl, with a small jump at a radius that the prior never reaches."""
+    return square / 2 + 0.002 * torch.sigmoid(1e9 * (square - 0.5))
+
+
+def _product() -> Evidence:
+    """A 4-1-8 linear network, whose teacher is zero."""
+
+    def risk(w: Tensor) -> Tensor:
+        return w[:, :4].square().sum(1) * w[:, 4:].square().sum(1) / 2
+
+    def tabulate() -> list[Nodes]:
+        layers = _squared_norm(1, 4, 1e-10, 1000), _squared_norm(1, 8, 1e-6, 600)
+        return [_grid(lambda first, second: first * second / 2, *layers)]
+
+    return Evidence("4-1-8 linear network", risk, 12, tabulate, beta_max=1e4)
+
+
 def _forbidden(dim: int = 6, walls: int = 4) -> Evidence:
     """A bowl about 1, in which the first few weights may not be negative."""
 
@@ -202,5 +263,9 @@ def evidence_problems() -> list[Evidence]:
         _mixture(10, [0.4, 0.3, 0.2, 0.1], [0.4, 0.6, 0.8, 1.0]),
         _mixture(16, [0.4, 0.3, 0.2, 0.1], [0.5, 0.7, 0.85, 1.0]),
         _mixture(30, [0.4, 0.3, 0.2, 0.1], [0.7, 0.8, 0.9, 1.0]),
+        _two_modes(100, 0.8),
+        _radial("spike and slab", _spike, 10, 1.0),
+        _radial("hidden step", _hidden_step, 50, 300.0),
+        _product(),
         _forbidden(),
     ]

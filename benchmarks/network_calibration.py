@@ -15,11 +15,13 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from exact_networks import NETWORKS, Truth, exact_landscape  # noqa: E402
 
 DEPTHS = np.array([0.2, 1.0, 2.5, 5.0])  # where to ask, as β/n
+FEW = 100  # examples
 Errors = dict[str, np.ndarray]
 
 
 def curve_errors(landscape: rb.NetworkLandscape, truth: Truth, **options) -> Errors:
-    betas = truth.n * DEPTHS
+    # With many examples the whole depth would take hundreds of temperatures.
+    betas = truth.n * DEPTHS / (1 if truth.n < FEW else 10)
     risks = truth.boltzmann_risk(betas)
     curve = rb.risk_entropy(landscape, betas[-1], **options)
     asked = {"log_partition": betas, "boltzmann_risk": betas, "log_mass": risks}
@@ -54,7 +56,12 @@ def run(seed: int, effort: float, problem: str, device: torch.device) -> Run:
 
 def main() -> None:
     options = _calibration.options(__doc__, seeds=8).parse_args()
-    problems = [f"{name}; {method}" for method in METHODS for name in NETWORKS]
+    problems = [
+        f"{name}; {method}"
+        for method in METHODS
+        for name in NETWORKS
+        if method == "curve" or len(NETWORKS[name][1]) < FEW
+    ]
     _calibration.calibrate(partial(run, device=options.device), problems, options)
 
 

@@ -65,6 +65,7 @@ NETWORKS = {  # a function that makes the model, and its inputs
         images(),
     ),
     "trunk: 26,000 weights": (lambda: normalised(30, 800), vectors(30)),
+    "1,000 examples": (lambda: nn.Sequential(dense(1000, 2)), vectors(1000)),
 }
 
 

@@ -145,8 +145,8 @@ def _trunk_fault(stages: list[Stage], bracketed: bool) -> str | None:
         return f"Cooling and heating have different trunks {where}. Raise effort."
     if not bracketed and _between_share(stages, "trunk") > MOST_BETWEEN:
         return (
-            f"The trunk mixes slowly {where}, and no weights were found that beat the "
-            "cooled chains, so both runs may lag alike. Pass a trained model as "
+            f"The trunk mixes slowly {where}, and none was found that beats the "
+            "cooled ones, so both runs may lag alike. Pass a trained model as "
             "best_known, or raise effort."
         )
     return None

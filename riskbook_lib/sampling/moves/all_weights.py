@@ -110,14 +110,16 @@ class AllWeightsChains(Chains):
         self._sampler, self._target = sampler, target
         self._hmc = sampler.name == "hmc"
         self._moves = [sweep.kernel_move(sampler.name, target.dim), *sampler.moves]
-        self.steps = {m.name: replace(m.step) for m in self._moves if m.step}
+        self.steps = {
+            m.name: replace(m.step) for m in [*self._moves, sweep.RESCALING] if m.step
+        }
         self.tallies["repeats"] = np.array(1)  # of those moves, in a sweep
         if sampler.search_starts:
             self.tallies["searched"] = np.array(0.0)  # the β of the last search
         # The least distance from the prior's centre at which the risk was NaN or -inf.
         self._nearest_nan = torch.full((), math.inf, device=target.device)
         self._pairs: list[Tensor] = []  # this stage's risks, before and after a sweep
-        self._stage: tuple[Tuning, Shape] | None = None  # while one is under way
+        self._stage: tuple[Tuning, Shape, list[Move]] | None = None  # if under way
 
     def position(self) -> Tensor:
         return self._whitened(self.state.position)
@@ -142,13 +144,17 @@ class AllWeightsChains(Chains):
             self.restart(self._target.prior_draws(self.count, self.generator))
         if self._stage is None:
             shape = Shape(self.state.position, self.plan.sweeps)
-            self._stage = self._tuning(beta), shape
-        tuning, shape = self._stage
+            tuning = self._tuning(beta)
+            self._stage = tuning, shape, sweep.rescalings(self.state, tuning)
+        tuning, shape, extra = self._stage
         if beta > 0:
             before, moves = self.risks, self._moves * int(self.tallies["repeats"])
             for move in [*moves, sweep.SWITCH] if tuning.modes else moves:
                 self.make(move, tuning)
             self._pairs.append(torch.stack([before, self.risks]))
+            # After that measure of mixing, as these change the risk and little else.
+            for move in extra:
+                self.make(move, tuning)
         shape.add(self.state, beta)
         records = {"risk": self.risks[None]}
         if record and self._sampler.controls and not self.tallies.get("jumps"):
@@ -178,7 +184,7 @@ class AllWeightsChains(Chains):
         if self._pairs:
             self.tallies["repeats"] = np.array(self._repeats_needed())
         if self._stage is not None:
-            tuning, shape = self._stage
+            tuning, shape, _ = self._stage
             if tuning.beta > _SEARCH_EVERY * self.tallies.get("searched", math.inf):
                 self._search_for_modes(tuning.beta)
             if self._sampler.controls:

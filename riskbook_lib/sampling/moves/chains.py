@@ -134,6 +134,10 @@ class Chains(ABC):
         self._accepted, self._essential = defaultdict(list), []
         return essential, by_move
 
+    def depths(self) -> Tensor:
+        """(statistics, chains): what falls as chains cool, and lags when they do."""
+        return self.risks[None]
+
     def missed_mass(self, beta: float) -> float:
         """The log of any part of Z(β) known to lie at lower risks than the chains'."""
         return -math.inf

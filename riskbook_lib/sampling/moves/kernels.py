@@ -240,3 +240,18 @@ def dilate(
     new = evaluate(torch.addcmul(centre, offset, stretch.exp()[:, None]))
     cost = _gaussian_cost(state.position, new.position) - dim * stretch
     return decide(state, new, beta * (state.risk - new.risk) - cost, generator)
+
+
+def rescale(
+    state: State,
+    evaluate: Evaluate,
+    beta: float,
+    step: Tensor,
+    generator: torch.Generator,
+    centre: Tensor,
+) -> tuple[State, Tensor]:
+    """Stretch each coordinate's offset from `centre` by exp(its step × one normal)."""
+    stretch = normal_like(state.risk, generator)[:, None] * step
+    new = evaluate(torch.addcmul(centre, state.position - centre, stretch.exp()))
+    cost = _gaussian_cost(state.position, new.position) - stretch.sum(1)
+    return decide(state, new, beta * (state.risk - new.risk) - cost, generator)

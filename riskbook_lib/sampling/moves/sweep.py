@@ -22,6 +22,8 @@ MOST_STEPS = 12  # of a trajectory
 MOST_DIM_TO_HOP = 8  # in more, a hop is hardly ever accepted
 MOST_DIM_FOR_EXTRAS = 32  # dilations, switches of mode and moves of subsets
 _DILATIONS = 3  # for each move of the kernel, as few of them land in the basin
+_RESCALINGS = 2  # in a sweep
+_HEAVY_TAILS = 3.5  # a kurtosis; a Gaussian's is 3
 
 Moved = tuple[State, Outcome]
 
@@ -63,6 +65,28 @@ def barrier_moves(dim: int, groups: int, gradient: bool, basin: bool) -> list[Mo
     if basin:
         moves += [Move("dilation", _dilate)] * _DILATIONS
     return moves
+
+
+def rescalings(state: State, tuning: Tuning) -> list[Move]:
+    """For a risk whose curvature differs between chains, as on a product of weights.
+
+    A trajectory that suits the stiff chains hardly changes the others' risks. The sign
+    is a force with heavier tails than a Gaussian well would give it.
+    """
+    if tuning.gaussian is None or state.gradient is None:
+        return []
+    squares = state.position.add(state.gradient, alpha=tuning.beta).square()
+    kurtosis, shares = (
+        squares.square().mean(0) / squares.mean(0).square(),
+        _confined(tuning),
+    )
+    return [RESCALING] * _RESCALINGS * bool(shares @ (kurtosis - _HEAVY_TAILS) > 0)
+
+
+def _confined(tuning: Tuning) -> Tensor:
+    """For each coordinate, the share of the prior's variance that the risk removes."""
+    assert tuning.gaussian is not None
+    return (1 - tuning.gaussian[1].square()).clamp(min=0)
 
 
 def _jitter(state: State, generator: Generator) -> Tensor:
@@ -131,6 +155,17 @@ def _dilate(state: State, tuning: Tuning, generator: Generator) -> Moved:
     return state, Outcome(accepted)
 
 
+def _rescale(state: State, tuning: Tuning, generator: Generator) -> Moved:
+    """Widen or narrow the directions that the risk confines, all at once."""
+    assert tuning.gaussian is not None
+    mean, confined = tuning.gaussian[0], _confined(tuning)
+    step = tuning.steps["rescaling"].size * confined / confined.norm().clamp(min=1)
+    state, accepted = kernels.rescale(
+        state, tuning.evaluate, tuning.beta, step, generator, mean
+    )
+    return state, Outcome(accepted, {"rescaling": accepted})
+
+
 def _switch(state: State, tuning: Tuning, generator: Generator) -> Moved:
     assert tuning.modes is not None
     state, accepted = kernels.switch_mode(
@@ -144,3 +179,4 @@ _WALKS = {
     "pcn": (kernels.pcn, math.pi / 2),
 }
 SWITCH = Move("switch", _switch)  # ends each sweep, while several modes are known
+RESCALING = Move("rescaling", _rescale, StepSize(1.0, most=2.0, target=0.45, order=1))

@@ -133,12 +133,13 @@ class Population:
             start = self.target.reverse_start(cooled, self._generator)
         stages, bracketed = 2, False  # or heating would begin with the lag of cooling
         if start is not None:
-            clearly_lower = cooled.mean() - 2 * cooled.std(correction=0)
+            depths = self.chains.depths()
+            clearly_lower = depths.mean(1) - 2 * depths.std(1, correction=0)
             self.chains.restart(start)
             # They share no ancestors with the groups that cooled.
             self._groups = self._groups + self._plan.groups
             stages = self._plan.restart_burn_in
-            bracketed = bool(self.chains.risks.mean() <= clearly_lower)
+            bracketed = bool((self.chains.depths().mean(1) <= clearly_lower).all())
         for _ in range(stages):
             self._burn_in(likelihood, self._plan.sweeps)
             self.chains.end_stage()

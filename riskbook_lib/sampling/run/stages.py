@@ -32,7 +32,7 @@ class Stage:
     groups: np.ndarray  # (chains,): chains of different groups are independent
     acceptance: float  # of the essential moves
     records: dict[str, np.ndarray]  # each (records, chains, ...)
-    bracketed: bool = True  # false if heating began here from no clearly lower risk
+    bracketed: bool = True  # false if heating began here from no clearly better weights
     forbidden: int = 0  # draws from the prior that were replaced by allowed ones
     penalty: float = math.inf  # the lowest of their risks
     by_move: dict[str, float] = field(default_factory=dict)  # the share accepted

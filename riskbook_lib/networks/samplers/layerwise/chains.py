@@ -1,5 +1,6 @@
 """The sampler for an nn.Sequential: a trunk of any layers under a dense head."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -108,6 +109,13 @@ class LayerwiseChains(Chains):
         patterns = self.fitted["patterns"][: self.state.directions]
         basis = Basis.of(self._trunk.features(self.state.trunk), patterns)
         self.state = self.state._replace(basis=basis)
+
+    def depths(self) -> Tensor:
+        """A trunk's own statistic counts too, and without labels it has no direction."""
+        if not self._trunk.layout.dim:
+            return super().depths()
+        sign = -1.0 if self._targets.labelled else math.nan
+        return torch.stack([self.risks, sign * self._trunk_statistic()])
 
     def belong_to(self, target: Any) -> bool:
         """These chains hold each example's outputs, so even the order must be kept."""
