@@ -351,8 +351,7 @@ table(
     ),
 )
 say(rf"""
-    The largest gap is {max(gaps):.1f} standard errors. (The mean tends to read a little low on this
-    risk, because [the library's reverse run lags](../book/manual/samplers.md#errors).) The entropy and the free energy
+    The largest gap is {max(gaps):.1f} standard errors. The entropy and the free energy
     give the same exponent, so $a$ is tied to a known measure of complexity, as the paper suspected. Unlike the classical measures of
     [capacity](19-capacity.ipynb#shattering-and-the-vc-dimension), $\lambda$ depends on the truth as well as on the machine.
 """)

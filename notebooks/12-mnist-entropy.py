@@ -512,7 +512,7 @@ say(f"""
 3. **Neighbouring temperatures overlap.** Their distributions of risk share at least {diagnostics.LEAST_OVERLAP:.0%} of their mass, as reweighting needs.
 4. **The chains move.** At least {diagnostics.LEAST_ACCEPTANCE:.0%} of proposals are accepted.
 5. **The trunks agree.** The head adapts so quickly that it can hide a lagging trunk from the risk. So the two runs' separations must not differ by both
-   four standard errors and {diagnostics.MOST_TRUNK_GAP:g} standard deviations. If training could not clearly beat the cooled chains, both runs might lag on the same side, and
+   four standard errors and {diagnostics.MOST_TRUNK_GAP:g} standard deviations. The trunk must also move. If training could not clearly beat the cooled chains' risk and separation, both runs might lag on the same side, and
    the separation must then pass check 2 as well.
 """)
 

@@ -67,7 +67,7 @@ class VersionSpace:
         bound = float(pac_bayes(0.0, -mass.value, self._examples, delta))
         slope = (1 - bound) / self._examples  # in -log Z
         found = replace(mass, value=bound, stderr=slope * mass.stderr)
-        if self._held_out and found.trusted:
+        if self._held_out:
             risks, count = self._held_out  # of each draw, on so many examples
             mean = risks.mean(), risks.std(ddof=1) / math.sqrt(len(risks))
             if refutes(mean, count, (found.value, found.stderr)):

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from riskbook_lib.sampling.estimates.comparison import student
 from riskbook_lib.sampling.estimates.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -25,10 +26,6 @@ def mean_with_error(values: ArrayLike, axis: int = -1) -> _Mean:
     As in an Estimate, Student's factor widens the error, so that value ± 2 stderr is a
     95% interval however few the values are. A single value has an error of NaN.
     """
-    from riskbook_lib.sampling.estimates.comparison import (
-        student,
-    )  # which would load torch
-
     array = np.asarray(values, float)
     if (count := array.shape[axis]) < 2:
         return _Mean(array.mean(axis), array.mean(axis) * np.nan)
@@ -68,10 +65,6 @@ def margin_of_error(
             the Curve that gave the Estimate. With one, the margin is NaN.
         comparisons: how many values share that chance. The default is those in `error`.
     """
-    from riskbook_lib.sampling.estimates.comparison import (
-        student,
-    )  # which would load torch
-
     groups = count if isinstance(count, int | np.integer) else count._density.groups
     if isinstance(error, Estimate):  # already widened, but only for a 95% interval
         error = error.stderr / (student(2, groups) / 2)

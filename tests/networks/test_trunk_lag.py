@@ -1,5 +1,7 @@
 """A network with a trunk is right, or says that its trunk lags."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from torch import nn
 import riskbook_lib as rb
 from riskbook_lib.networks import gibbs
 from riskbook_lib.networks.samplers import training
-from riskbook_lib.networks.samplers.layerwise import moves
+from riskbook_lib.networks.samplers.layerwise import chains, moves
 from riskbook_lib.sampling.estimates import diagnostics
 from riskbook_lib.sampling.moves.chains import Outcome
 from riskbook_lib.sampling.run.stages import Stage
@@ -32,11 +34,20 @@ def test_a_small_trunk_is_trusted_and_right_where_beta_is_n():
         assert found.trusted
         assert abs(found.value - getattr(truth, name)(30)) < 4 * found.stderr
     assert curve.log_partition(30).stderr < 0.3
+    # The same samples, had no move of the trunk been accepted.
+    still = [replace(stage, by_move={"trunk": 0.0}) for stage in curve._stages]
+    assert "stood still" in rb.Curve(still, curve.info).log_partition(30).reason
 
 
 def test_a_curve_whose_trunk_cannot_move_is_not_trusted(frozen_trunk):
     curve = rb.risk_entropy(exact_landscape("trunk: 256 weights"), 30, effort=0.2)
-    assert not curve.log_partition(30).trusted
+    assert curve.beta_trusted == 0
+    assert "stood still" in diagnostics.frozen_trunk_fault(curve._stages[1:3])
+
+
+def test_nor_are_its_draws(frozen_trunk):
+    with pytest.warns(RuntimeWarning, match="may be biased"):
+        rb.sample(exact_landscape("trunk: 256 weights"), 1, effort=0.2)
 
 
 def test_a_small_trunk_has_the_exact_version_space():
@@ -98,3 +109,12 @@ def test_a_start_that_is_no_better_than_cooling_is_noted():
     for start, bracketed in ((None, True), (poor, False)):
         curve = rb.risk_entropy(landscape, 6, effort=0.1, best_known=start)
         assert all(stage.bracketed for stage in curve._stages) == bracketed
+
+
+def test_nor_does_a_low_risk_on_a_poor_trunk_bracket_the_run(monkeypatch):
+    """The start is trained as usual, but the trunk's statistic is made a mere sign."""
+    monkeypatch.setattr(
+        chains, "separation", lambda features, _: features[:, 0, 0].sign()
+    )
+    curve = rb.risk_entropy(exact_landscape("trunk: residual"), 6, effort=0.1)
+    assert not all(stage.bracketed for stage in curve._stages)

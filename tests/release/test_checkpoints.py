@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from pinned_runs import RUNS
 
 import riskbook_lib as rb
 from riskbook_lib.networks.annealed import annealed_risks
+from riskbook_lib.networks.samplers.layerwise import settings
 
 HERE = Path(__file__).parent
 FILES = sorted(HERE.glob("checkpoints-*/*.npz"))
@@ -36,7 +38,7 @@ def brute_force(landscape, beta):
 
 
 def test_every_kind_has_a_fixture_of_every_version():
-    assert len(CURVES) == 2 * len(RUNS)
+    assert len(CURVES) == 3 * len(RUNS)
 
 
 @pytest.mark.parametrize("file", CURVES, ids=lambda f: f"{f.parent.name}/{f.stem}")
@@ -91,8 +93,9 @@ def test_the_oldest_fixture(tmp_path):
 
 
 @pytest.mark.parametrize("name", pinned_runs.OTHER_METHODS)
-def test_the_other_methods_carry_on_from_version_2(name, tmp_path):
-    file = HERE / "checkpoints-2" / f"{name}.npz"
+@pytest.mark.parametrize("version", [2, 3])
+def test_the_other_methods_carry_on(version, name, tmp_path):
+    file = HERE / f"checkpoints-{version}" / f"{name}.npz"
     path = copied(file, tmp_path)
     assert pinned_runs.OTHER_METHODS[name](checkpoint=path).isfinite().all()
     with np.load(file) as before, np.load(path) as after:
@@ -106,9 +109,22 @@ def test_the_manual_states_every_key_that_is_written(tmp_path):
     network = pinned_runs.with_trunk()
     rb.risk_entropy(network, 0.1, effort=0.1, checkpoint=tmp_path / "curve.npz")
     annealed_risks(network, [1], sweeps=1, checkpoint=tmp_path / "annealed.npz")
-    for file in [*HERE.glob("checkpoints-2/*.npz"), *tmp_path.iterdir()]:
+    for file in [*HERE.glob("checkpoints-3/*.npz"), *tmp_path.iterdir()]:
         with np.load(file) as saved:
             header = json.loads(saved["header"].tobytes())
             keys = {re.sub(r"^(population|cooled)\d+/", "", key) for key in saved}
-        assert header["version"] == 2
-        assert {*keys, *header, *header["plan"], *header["plan"]["options"]} <= stated
+        keys = {re.sub(r"^(state|step|tally)/.*", r"\1/NAME", key) for key in keys}
+        keys = {re.sub(r"^accepted/.*", "accepted/MOVE", key) for key in keys}
+        assert header["version"] == 3
+        assert {*keys, *header, *header["plan"]} <= stated
+
+
+def test_a_retuned_sampler_carries_on_from_the_same_file(tmp_path, monkeypatch):
+    make, options, _ = RUNS["wide"]
+    path = copied(HERE / "checkpoints-3" / "wide.npz", tmp_path)
+    retuned = replace(settings.WIDE_HEAD_FEW_EXAMPLES, trajectories=5, bridge=1)
+    monkeypatch.setattr(settings, "WIDE_HEAD_FEW_EXAMPLES", retuned)
+    curve = rb.risk_entropy(make(), **options, checkpoint=path)
+    assert len(curve._stages[-2].risks) < len(curve._stages[1].risks) / 2
+    found, (exact, error) = curve.log_partition(4), brute_force(make(), 4)
+    assert abs(found.value - exact) < 4 * np.hypot(found.stderr, error) < 1.5

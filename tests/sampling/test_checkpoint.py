@@ -176,6 +176,33 @@ def test_one_changed_label_and_another_best_known_are_noticed(path):
     assert_refused(path, "best_known was", network(), best_known=start + 0.01)
 
 
+def ordered(centre):
+    """All the fixed points by which a checkpoint first knows it are forbidden."""
+    return lambda w: (w - centre).square().sum(1).where((w.diff() > 0).all(1), np.inf)
+
+
+@pytest.mark.parametrize("ended", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (ordered(0), ordered(0.1)),
+        (lambda w: 1e8 + w.square().sum(1), lambda w: 1e8 + 0.1 + w.square().sum(1)),
+        (lambda w: 1e8 + w.square().sum(1), lambda w: 1e8 + w.abs().sum(1)),
+    ],
+    ids=["other data", "an added constant", "another function"],
+)
+def test_another_risk_is_refused_whatever_its_size(path, first, second, ended):
+    with interrupted(lambda stages: not ended or stages[-1].heating > stages[-1].beta):
+        rb.risk_entropy(rb.Landscape(first, 4), **QUICK, checkpoint=path)
+    assert_refused(path, "chains now have other risks", rb.Landscape(second, 4))
+    rb.risk_entropy(rb.Landscape(first, 4), **QUICK, checkpoint=path)
+
+
+def test_another_smooth_is_refused(begun):
+    landscape = rb.Landscape(lambda w: w.sum(1) ** 2, 3, smooth=False)
+    assert_refused(begun, "smooth was None and is now False", landscape)
+
+
 def test_a_run_keeps_its_plan_where_a_new_one_would_differ(begun, unbroken):
     curve = rb.risk_entropy(valley(populations=3), **QUICK, checkpoint=begun)
     assert_same_samples(curve, unbroken)

@@ -75,6 +75,7 @@ MOVES = {
     "subset": subset(turned=False),
     "subset along other axes": subset(turned=True),
     "switch": switch,
+    "rescale": lambda s, step, g: kernels.rescale(s, evaluate, BETA, step, g, -step),
     "dilate": lambda s, step, g: kernels.dilate(s, evaluate, BETA, step, g),
 }
 

@@ -14,6 +14,7 @@ import riskbook_lib as rb
 
 VERSION_1 = Path(__file__).with_name("curve-version-1.npz")
 VERSION_2 = Path(__file__).with_name("curve-version-2.npz")
+VERSION_3 = Path(__file__).with_name("curve-version-3.npz")
 
 
 def rewritten(folder, source=VERSION_1, **changes):
@@ -59,6 +60,14 @@ def test_version_1_still_loads():
         (curve.entropy(0.5), np.log(6 / 16 * 4)),
     ]:
         assert abs(estimate.value - exact) < 4 * estimate.stderr < 0.3
+
+
+def test_version_3_still_loads_and_keeps_what_each_move_and_the_search_found():
+    """A run on a narrow spike in a slab, in ten dimensions."""
+    curve = rb.load(VERSION_3)
+    assert 0.5 < curve._stages[1].by_move["kernel"] < 1
+    assert curve.log_partition(0.1).trusted
+    assert "narrow basin" in curve.log_partition(1).reason
 
 
 def test_version_2_still_loads_and_keeps_its_forbidden_region(tmp_path):

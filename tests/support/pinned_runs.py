@@ -1,7 +1,8 @@
 """A small run for each kind of chains, stopped half-way to give a checkpoint fixture.
 
 `python pinned_runs.py FOLDER` writes them. Those in tests/release/checkpoints-1 came
-from commit 73b71d3. Never write over the fixtures of a format that has been released.
+from commit 73b71d3, and those in checkpoints-2 from c67327b.
+Never write over the fixtures of a format that has been released.
 """
 
 import os

@@ -20,7 +20,7 @@ from riskbook_lib.networks.samplers.layerwise.guide import Guide, separation
 from riskbook_lib.networks.samplers.layerwise.head import Head
 from riskbook_lib.networks.samplers.layerwise.outputs import Targets
 from riskbook_lib.networks.samplers.layerwise.products import dots
-from riskbook_lib.networks.samplers.layerwise.settings import Sweep
+from riskbook_lib.networks.samplers.layerwise.settings import FLAT_SPECTRUM, Sweep
 from riskbook_lib.networks.samplers.layerwise.state import Layers, Network
 from riskbook_lib.networks.samplers.layerwise.trunk import Trunk
 from riskbook_lib.sampling.devices import normal_like
@@ -84,7 +84,11 @@ class LayerwiseChains(Chains):
 
     def tuning(self, likelihood: Likelihood) -> moves.Tuning:
         guide = self._guide if self._sampler.guided else None
-        return moves.Tuning(self.network, self._sampler.sweep, likelihood, guide)
+        network, sweep = self.network, self._sampler.sweep
+        flat = self.tallies.get("needed", 0) > (self._sampler.directions or math.inf)
+        if flat and sweep.strong and not self._trunk.layout.dim:
+            sweep = FLAT_SPECTRUM
+        return moves.Tuning(network, sweep, likelihood, guide)
 
     @property
     def risks(self) -> Tensor:
@@ -111,7 +115,7 @@ class LayerwiseChains(Chains):
         self.state = self.state._replace(basis=basis)
 
     def depths(self) -> Tensor:
-        """A trunk's own statistic counts too, and without labels it has no direction."""
+        """A trunk's own statistic counts too. Without labels it has no direction."""
         if not self._trunk.layout.dim:
             return super().depths()
         sign = -1.0 if self._targets.labelled else math.nan

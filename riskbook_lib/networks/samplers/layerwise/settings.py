@@ -40,6 +40,8 @@ WIDE_HEAD = Sweep(strong=0, rounds=1, steps=320, bridge=12)
 WIDE_HEAD_FEW_EXAMPLES = replace(WIDE_HEAD, trajectories=24, bridge=2)
 # The trunk lags long after the head has settled. This is CNN2's.
 WIDE_HEAD_OVER_TRUNK = replace(WIDE_HEAD, trajectories=3, bridge=8)
+# No few directions matter most, so a surrogate that suits those would stall the rest.
+FLAT_SPECTRUM = Sweep(MOST_ANCHORS, MOST_ANCHORS, trajectories=4, steps=60)
 # Many short stages, in which every direction matters, as all examples must be fitted.
 PERFECT_FIT = Sweep(
     MOST_ANCHORS, MOST_ANCHORS, 1, trajectories=40, steps=40, trunk_every=5
