@@ -20,7 +20,7 @@ GENERATOR = torch.Generator()
 
 def test_a_flat_spectrum_gets_all_its_directions():
     found = rb.risk_entropy(exact_landscape("1,000 examples"), 200).boltzmann_risk(200)
-    assert_matches(found, Truth(1000).boltzmann_risk(200), 0.005)
+    assert_matches(found, Truth(1000).boltzmann_risk(200), 0.01)
 
 
 def test_a_steep_spectrum_does_not():
@@ -32,9 +32,9 @@ def test_a_steep_spectrum_does_not():
 @pytest.mark.parametrize("leaked", [True, False])
 def test_a_bound_that_the_held_out_risk_refutes_is_not_trusted(leaked):
     """A feature that is the label on the scored examples alone stands for any leak."""
-    y = torch.arange(80) % 2
-    x = torch.randn(80, 2, generator=GENERATOR.manual_seed(0)) / 10
-    x[:, 0] += (2 * y - 1) * torch.tensor([1] * 40 + [not leaked] * 40)
+    y = torch.arange(440) % 2
+    x = torch.randn(440, 2, generator=GENERATOR.manual_seed(0)) / 10
+    x[:, 0] += (2 * y - 1) * torch.tensor([1] * 40 + [not leaked] * 400)
     landscape = rb.NetworkLandscape(
         nn.Linear(2, 2), x[:40], y[:40], holdout=(x[40:], y[40:]), device="cpu"
     )

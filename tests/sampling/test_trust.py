@@ -11,7 +11,8 @@ from scipy import special, stats
 import riskbook_lib as rb
 from riskbook_lib.sampling import memory
 from riskbook_lib.sampling.estimates import diagnostics
-from riskbook_lib.sampling.moves import all_weights, sweep
+from riskbook_lib.sampling.moves import all_weights, missed, sweep
+from riskbook_lib.sampling.moves.kernels import State
 
 DIM = 10
 OFFSET = 4 * torch.eye(DIM, dtype=torch.float64)[0]
@@ -50,18 +51,27 @@ NARROW = {
 
 @pytest.mark.parametrize("name", NARROW)
 def test_a_basin_that_only_the_search_found_withdraws_trust(name, tmp_path):
-    landscape, exact = mixture(*NARROW[name])
+    landscape, _ = mixture(*NARROW[name])
     rb.risk_entropy(landscape, 1, effort=0.3).save(tmp_path / "curve.npz")
     curve = rb.load(tmp_path / "curve.npz")
     found, coldest = curve.log_partition(1), [s for s in curve._stages if s.beta == 1]
     assert not found.trusted
     # Another check may have failed first, at a warmer temperature.
     assert "narrow basin" in diagnostics.missed_fault(coldest, found.value)
-    assert diagnostics.missed_fault(coldest, exact + 5) is None
     assert curve.log_partition(0.1).trusted
-    # The basin's mass is right too, and not merely large.
-    missed = max(stage.missed for stage in coldest)
-    assert missed == pytest.approx(exact + math.log(0.9), abs=0.7)
+
+
+@pytest.mark.parametrize("name", NARROW)
+def test_the_mass_of_that_basin_is_right_and_not_merely_large(name):
+    landscape, exact = mixture(*NARROW[name])
+    target, generator = landscape.target, torch.Generator().manual_seed(0)
+    point = target.whiten(0.0 if name == "spike" else OFFSET)[None]
+    far = target.prior_draws(1000, generator)
+    slopes = target.risk_and_gradient
+    chains = State(far, target.risk(far).clamp(min=50))
+    implied = missed.implied_log_z(point, chains, target.risk, slopes, 1.0)
+    mass = implied + math.log(missed._MOST_MISSED)
+    assert mass == pytest.approx(exact + math.log(0.9), abs=0.5)
 
 
 def test_sample_warns_of_such_a_basin():

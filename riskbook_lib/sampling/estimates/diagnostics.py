@@ -21,7 +21,6 @@ LEAST_OVERLAP = 0.05
 MOST_BETWEEN = 0.6  # share of the risk's variance that lies between groups
 MOST_GAP = 1.0  # between cooling and heating, in standard deviations of the risk
 MOST_TRUNK_GAP = 0.5  # likewise, for the statistic of a network's trunk
-_MOST_MISSED = 0.03  # share of Z that may lie at lower risks than every chain's
 _TRAPPED_CHANCE = 1e-3  # that groups of independent chains seem to differ at one visit
 
 
@@ -103,10 +102,8 @@ def mode_fault(stages: list[Stage]) -> str | None:
 
 
 def missed_fault(stages: list[Stage], log_z: float) -> str | None:
-    """Whether each visit to one temperature found much mass below all of its chains."""
-    # About one part in the number of chains lies there in any case.
-    bar = max(_MOST_MISSED, 10 / len(stages[0].groups))
-    if not min(stage.missed for stage in stages) > log_z + math.log(bar):
+    """Whether each visit to one temperature found more mass than its chains show."""
+    if not min(stage.implied_log_z for stage in stages) > log_z:
         return None
     return (
         f"A search found a narrow basin that matters at β = {stages[0].beta:.4g}, and "

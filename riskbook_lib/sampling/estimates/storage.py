@@ -46,7 +46,7 @@ def pack(stages: list[Stage]) -> dict[str, Any]:
         "heating": [stage.heating for stage in stages],
         "acceptance": [stage.acceptance for stage in stages],
         "bracketed": [stage.bracketed for stage in stages],
-        "missed": [stage.missed for stage in stages],
+        "implied_log_z": [stage.implied_log_z for stage in stages],
         "records": [len(stage.risks) for stage in stages],
         "group": [stage.groups for stage in stages],
     }
@@ -93,8 +93,17 @@ def unpack(arrays: Mapping[str, np.ndarray], curve: bool = True) -> list[Stage]:
     ]
     acceptance, moves = arrays["acceptance"], under(arrays, _ACCEPTED)
     bracketed = arrays.get("bracketed", np.ones_like(heating))
-    missed = arrays.get("missed", np.full(len(beta), -np.inf))
-    columns = heating, lengths, group, acceptance, bracketed, forbidden, penalty, missed
+    implied = arrays.get("implied_log_z", np.full(len(beta), -np.inf))
+    columns = (
+        heating,
+        lengths,
+        group,
+        acceptance,
+        bracketed,
+        forbidden,
+        penalty,
+        implied,
+    )
     if any(len(column) != len(beta) for column in (*columns, *moves.values())):
         raise ValueError(_MISFIT)
     return [
@@ -107,7 +116,7 @@ def unpack(arrays: Mapping[str, np.ndarray], curve: bool = True) -> list[Stage]:
             bracketed=bool(bracketed[i]),
             forbidden=int(forbidden[i]),
             penalty=float(penalty[i]),
-            missed=float(missed[i]),
+            implied_log_z=float(implied[i]),
             by_move={m: float(a[i]) for m, a in moves.items() if not np.isnan(a[i])},
         )
         for i in range(len(beta))

@@ -16,7 +16,7 @@ from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves import modes, sweep
 from riskbook_lib.sampling.moves.chains import Chains, Choice, Move, Records, Sampler
 from riskbook_lib.sampling.moves.kernels import State
-from riskbook_lib.sampling.moves.missed import basin_mass
+from riskbook_lib.sampling.moves.missed import implied_log_z
 from riskbook_lib.sampling.moves.modes import Modes
 from riskbook_lib.sampling.moves.shape import Shape
 from riskbook_lib.sampling.moves.sweep import Tuning
@@ -215,11 +215,11 @@ class AllWeightsChains(Chains):
                 jumps_between(self._target, self.position())
             )
 
-    def missed_mass(self, beta: float) -> float:
+    def implied_log_z(self, beta: float) -> float:
         if "deepest" not in self.fitted or beta == 0:
             return -math.inf
         deepest = self.fitted["deepest"]
-        return basin_mass(deepest, self.state, self._risks_at, self._slopes, beta)
+        return implied_log_z(deepest, self.state, self._risks_at, self._slopes, beta)
 
     def _repeats_needed(self) -> int:
         """Moves that bring the correlation of successive records to about a half."""

@@ -138,8 +138,8 @@ class Chains(ABC):
         """(statistics, chains): what falls as chains cool, and lags when they do."""
         return self.risks[None]
 
-    def missed_mass(self, beta: float) -> float:
-        """The log of any part of Z(β) known to lie at lower risks than the chains'."""
+    def implied_log_z(self, beta: float) -> float:
+        """The least log Z(β) at which the chains could be in equilibrium, if known."""
         return -math.inf
 
     def save(self) -> dict[str, np.ndarray]:

@@ -10,17 +10,19 @@ from riskbook_lib.sampling.moves.kernels import State
 from riskbook_lib.sampling.moves.modes import Risk, Slopes, energy, expansion
 
 _DRAWS = 512
+_SHARES = (0.0, 0.03, 0.1, 0.3)  # of the chains, below whose risks the mass is summed
+_MOST_MISSED = 0.03  # share of Z that may lie below every chain
 _HALVINGS = 8  # of the interval in which a width's logarithm lies
 _NARROWEST = 1e-6  # prior standard deviations
 
 
-def basin_mass(
+def implied_log_z(
     point: Tensor, chains: State, risk: Risk, slopes: Slopes, beta: float
 ) -> float:
-    """The log of Z(β)'s part near `point` that has a lower risk than every chain.
+    """The least log Z(β) at which so few chains could lie in the basin at `point`.
 
-    It is found by importance sampling, which cannot much overstate a mass however poor
-    its Gaussian is. It is -inf if the point is no deeper than the chains suggest.
+    Importance sampling gives the basin's mass, and cannot much overstate it however
+    poor its Gaussian is. A point no deeper than the chains suggest implies nothing.
     """
     dim, bottom = point.shape[1], energy(point, risk(point), beta)
     # A Gaussian's samples lie dim / 2 above its mode.
@@ -58,5 +60,9 @@ def basin_mass(
     log_weights = (
         noise[32:].square().sum(1) / 2 + widths.log().sum() - energy(draws, risks, beta)
     )
-    missed = log_weights.where(risks < chains.risk.min(), -math.inf)
-    return float(missed.logsumexp(0)) - math.log(len(draws))
+    # In equilibrium, the share of Z below a chain's risk is about that of the chains.
+    ordered, shares = chains.risk.sort()[0], risks.new_tensor(_SHARES)
+    levels = ordered[(shares * len(ordered)).long()]
+    masses = log_weights.where(risks < levels[:, None], -math.inf).logsumexp(1)
+    most = 2 * shares + max(_MOST_MISSED, 10 / len(ordered))
+    return float((masses - most.log()).max()) - math.log(len(draws))

@@ -60,7 +60,7 @@ class Population:
                 records,
                 bracketed,
                 by_move=by_move,
-                missed=self.chains.missed_mass(self._beta),
+                implied_log_z=self.chains.implied_log_z(self._beta),
             )
             if request.ceiling is not None and stage.risks.max() >= request.ceiling:
                 stage = self._without_forbidden(stage, request.ceiling)

@@ -36,7 +36,7 @@ class Stage:
     forbidden: int = 0  # draws from the prior that were replaced by allowed ones
     penalty: float = math.inf  # the lowest of their risks
     by_move: dict[str, float] = field(default_factory=dict)  # the share accepted
-    missed: float = -math.inf  # log of a part of Z(β) below every chain's risk
+    implied_log_z: float = -math.inf  # at a lower one, the chains have missed a basin
 
     @property
     def risks(self) -> np.ndarray:
@@ -65,7 +65,7 @@ def merge(parts: list[Stage]) -> Stage:
         bracketed=all(part.bracketed for part in parts),
         forbidden=sum(part.forbidden for part in parts),
         penalty=min(part.penalty for part in parts),
-        missed=max(part.missed for part in parts),
+        implied_log_z=max(part.implied_log_z for part in parts),
         by_move={name: _mean_share(parts, name) for name in moves},
         records={
             name: np.hstack([records[name][rows] for records, rows in kept])
