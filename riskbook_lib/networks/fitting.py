@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from riskbook_lib.networks.model.copying import copied
-from riskbook_lib.networks.model.forward import tuned_copy
+from riskbook_lib.networks.model.forward import tuned
 from riskbook_lib.networks.model.losses import check_targets, cross_entropy
 from riskbook_lib.networks.model.prior import Prior, resolve_scales
 from riskbook_lib.sampling.devices import (
@@ -119,9 +119,9 @@ def fit(
 def scores(model: nn.Module, x: Tensor) -> Tensor:
     """The model's outputs in eval mode, on the CPU, computed a few images at a time."""
     device = next(model.parameters(), x).device
-    tuned = tuned_copy(model, device)
+    fast = tuned(copied(model).to(device))
     with full_precision(device):
-        return torch.cat([tuned(chunk.to(device)) for chunk in x.split(_CHUNK)]).cpu()
+        return torch.cat([fast(chunk.to(device)) for chunk in x.split(_CHUNK)]).cpu()
 
 
 def _batches(count: int, size: int, generator: torch.Generator) -> Iterator[Tensor]:

@@ -1,24 +1,16 @@
 """A network and its scoring data, as a landscape."""
 
 import copy
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
 
-from riskbook_lib.networks.model.door import fit_door
-from riskbook_lib.networks.model.inputs import read_examples
-from riskbook_lib.networks.model.losses import (
-    LossFunction,
-    resolve_loss,
-)
-from riskbook_lib.networks.model.preparing import admit, prepare
-from riskbook_lib.networks.model.prior import Prior, resolve_scales
+from riskbook_lib.networks.model.losses import LossFunction
+from riskbook_lib.networks.model.preparing import prepare
+from riskbook_lib.networks.model.prior import Prior
 from riskbook_lib.networks.model.randomness import private_randomness
 from riskbook_lib.networks.target import NetworkTarget
-from riskbook_lib.sampling.devices import full_precision, resolve_device
 from riskbook_lib.sampling.target import BaseLandscape
 
 
@@ -70,24 +62,8 @@ class NetworkLandscape(BaseLandscape):
         prior = Prior() if prior is None else prior
         if not isinstance(prior, Prior):
             raise TypeError(f"prior must be a Prior or None, not {prior!r}.")
-        function = resolve_loss(loss)
-        sets = {"": read_examples(x, y)}
-        if isinstance(holdout, Dataset | DataLoader | Mapping):
-            holdout = holdout, None
-        if holdout is not None:
-            if not isinstance(holdout, tuple | list) or len(holdout) != 2:
-                raise ValueError(
-                    'holdout must be a pair (x, y), a dict with "labels", a Dataset '
-                    "or a DataLoader."
-                )
-            sets["held-out "] = read_examples(holdout[0], holdout[1], "held-out ")
-        self.original, sets = admit(model, sets, prior, function)
-        self.scales = resolve_scales(self.original, prior)
-        chosen = resolve_device(device, next(self.original.parameters()).dtype)
-        with full_precision(chosen):
-            scorer = prepare(
-                self.original, self.scales, prior.local, function, sets, chosen
-            )
+        original, scorer = prepare(model, (x, y, holdout), loss, prior, device)
+        self.original, self.scales = original.model, original.scales
         self.target = NetworkTarget(scorer, self.scales, device)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -98,7 +74,6 @@ class NetworkLandscape(BaseLandscape):
     def to_model(self, weights: Tensor) -> nn.Module:
         """A copy of the model, in eval mode, that holds one row of `sample`'s draws."""
         model = copy.deepcopy(self.original)
-        fit_door(model, None, False)
         pieces = self.target.scorer.layout.split(
             self.target.checked_weights(weights)
         ).values()

@@ -156,7 +156,7 @@ def test_a_wrong_rearrangement_falls_back_to_the_plain_model(monkeypatch):
     def without_relu(model):
         return nn.Sequential(*(m for m in tuned(model) if type(m) is not nn.ReLU))
 
-    monkeypatch.setattr("riskbook_lib.networks.model.preparing.tuned", without_relu)
+    monkeypatch.setattr("riskbook_lib.networks.model.splitting.tuned", without_relu)
     assert not head_of(assert_own_risk(mlp()))
 
 

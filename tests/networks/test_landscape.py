@@ -75,7 +75,7 @@ def test_the_tuned_pass_computes_the_models_own_loss(build, shape):
         model = landscape.to_model(scorer.layout.weights(row))
         plain = nn.functional.cross_entropy(model(x.to(row, copy=True)), y)
         plain.backward()
-        own = torch.cat([p.grad.flatten() for p in landscape._sampled(model)])
+        own = torch.cat([p.grad.flatten() for p in landscape.target.sampled(model)])
         assert risk.item() == pytest.approx(plain.item(), rel=1e-4)
         assert (slope - own * scorer.layout.scale).norm() < 1e-2 * slope.norm()
     assert torch.equal(scorer.examples.x.float(), x)

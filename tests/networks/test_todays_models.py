@@ -1,6 +1,8 @@
 """Several inputs, wrapped outputs, labels at each position, and frozen layers."""
 
+import gc
 import pickle
+import weakref
 from collections import UserDict
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -13,7 +15,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 import riskbook_lib as rb
-from riskbook_lib.networks.model import frozen, scoring
+from riskbook_lib.networks.model import scoring, splitting
 from riskbook_lib.networks.model.randomness import private_randomness
 
 GENERATOR = torch.Generator().manual_seed(0)
@@ -302,7 +304,7 @@ def test_a_sequence_keeps_its_whole_head_and_what_checkpoints_know_it_by(monkeyp
     model = nn.Sequential(fixed, nn.ReLU(), *layers)
     cached = measured(model, X, Y, holdout=(-X, Y))
     assert list(map(type, cached.target.scorer.model)) == list(map(type, layers))
-    monkeypatch.setattr(frozen, "free_bytes", lambda device: 0)
+    monkeypatch.setattr(splitting, "free_bytes", lambda device: 0)
     plain = measured(model, X, Y, holdout=(-X, Y))
     assert len(plain.target.scorer.model) == 5
     assert cached.target.describe() == plain.target.describe()
@@ -350,6 +352,23 @@ def test_it_all_runs_on_a_gpu_and_travels_to_one(kind):
     with EmulatedGPU(kind):
         model = Language("embed", "blocks.0", shifts=True)
         landscape = measured(model, batch, device=kind)
-        assert landscape.target.scorer.examples.x.shape[1] > 80  # features, not inputs
+        assert "ids" not in landscape.target.scorer.examples.x  # but features
         landscape = pickle.loads(pickle.dumps(landscape))
         assert_own_risk(landscape, lambda m: m(**batch)["loss"])
+
+
+@pytest.mark.parametrize("fixed", [(), BACKBONE, ("embed",)])
+def test_preparing_keeps_at_most_two_copies_of_a_model(fixed, request):
+    models, weights, counts = weakref.WeakSet(), [], []
+
+    class Counted(Text):
+        def __setstate__(self, state):  # as each copy is made
+            super().__setstate__(state)
+            models.add(self)
+            weights.append(weakref.ref(self.embed.weight.untyped_storage()))
+            counts.extend([len(models), sum(each() is not None for each in weights)])
+
+    gc.disable()  # a copy that waits for the collector takes memory too
+    request.addfinalizer(gc.enable)
+    measured(Counted(*fixed), TEXT, Y, holdout=(TEXT, Y))
+    assert max(counts) == 2

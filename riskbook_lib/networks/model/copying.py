@@ -5,10 +5,9 @@ its parameter. Either way, the copy computes with weights that no draw can chang
 """
 
 import copy
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,10 +15,28 @@ from torch.func import functional_call
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from riskbook_lib.networks.model.prior import Prior, resolve_scales
+from riskbook_lib._warnings import warn
+from riskbook_lib.networks.model.inputs import Inputs
+from riskbook_lib.networks.model.prior import Prior, load_draw, resolve_scales
 from riskbook_lib.networks.model.randomness import private_randomness
 
 _Model = TypeVar("_Model", bound=nn.Module)
+
+
+class Original(NamedTuple):
+    """Our copy of the user's model, with its prior. Only copies of it are run."""
+
+    model: nn.Module
+    scales: dict[str, float]
+    local: bool
+    device: torch.device
+
+    def copy(self, seed: int | None = None) -> nn.Module:
+        """On the device. Given a seed, it holds a draw from the prior."""
+        model = copy.deepcopy(self.model).to(self.device)
+        if seed is not None:
+            load_draw(model, self.scales, self.local, seed)
+        return model
 
 
 def copied(model: _Model, memo: dict[int, Any] | None = None) -> _Model:
@@ -41,7 +58,7 @@ def copied(model: _Model, memo: dict[int, Any] | None = None) -> _Model:
     return model
 
 
-def call_with(model: nn.Module, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
+def call_with(model: nn.Module, weights: Mapping[str, Tensor], x: Inputs) -> Tensor:
     """The outputs with these weights swapped in, which leave no trace in the model.
 
     `functional_call` alone leaves them in a layer that is listed twice, and in any
@@ -73,7 +90,7 @@ def _addresses(tensor: Tensor) -> range:
     return range(start, start + (tensor.nbytes if tensor.is_contiguous() else 1))
 
 
-class _Strays(TorchFunctionMode):
+class _TensorWatcher(TorchFunctionMode):
     """Finds where a copy uses the original's tensors, or cut-off views of them.
 
     Each is replaced by a stand-in, so the original is never written to.
@@ -126,19 +143,19 @@ def require_independent(
     model: nn.Module, run: Callable[[nn.Module], Tensor], prior: Prior
 ) -> None:
     """Check that in `run(copy)`, the copy's own parameters are all that is sampled."""
-    strays = _Strays(model)
+    watcher = _TensorWatcher(model)
 
     def outputs(blanked: str | None) -> Tensor | None:
-        strays.blanked = blanked
-        with suppress(Exception), strays:  # later checks explain a model that fails
-            return run(strays.copy).clone()
+        watcher.blanked = blanked
+        with suppress(Exception), watcher:  # later checks explain a model that fails
+            return run(watcher.copy).clone()
         return None
 
     usual = outputs(None)
-    for name, uses in list(strays.found.items()):
+    for name, uses in list(watcher.found.items()):
         changed = any(tensor._version != version for tensor, version in uses)
         if not changed and usual is not None:
-            if not resolve_scales(strays.copy, prior).get(name):
+            if not resolve_scales(watcher.copy, prior).get(name):
                 continue
             # Unlike any number, NaN gets past a dead ReLU or a layer of zeros.
             blank = outputs(name)
@@ -149,10 +166,9 @@ def require_independent(
                 "which a copy of the model cannot follow. Use a method that looks it "
                 "up on self at each call."
             )
-    if strays.unregistered:
-        warnings.warn(
+    if watcher.unregistered:
+        warn(
             "The model uses parameters that model.parameters() does not list, so they "
-            f"stay fixed. Their shapes are {list(strays.unregistered.values())}. To "
-            "sample them, keep their layers in an nn.ModuleList or nn.ModuleDict.",
-            stacklevel=9,
+            f"stay fixed. Their shapes are {list(watcher.unregistered.values())}. To "
+            "sample them, keep their layers in an nn.ModuleList or nn.ModuleDict."
         )

@@ -1,5 +1,6 @@
 """The tuned forward pass: the same function as the model's, computed sooner."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,12 +8,29 @@ import torch
 from torch import Tensor, nn
 from torch.func import vmap
 
-from riskbook_lib.networks.model.copying import call_with, copied
-from riskbook_lib.networks.model.tracing import TwoScores, is_untouched
+from riskbook_lib.networks.model.copying import call_with
+from riskbook_lib.networks.model.inputs import Inputs, first_input, parts_of, trial
+from riskbook_lib.networks.model.losses import TwoScores
 
+ACTIVATIONS = (
+    *(nn.ReLU, nn.LeakyReLU, nn.ReLU6, nn.ELU, nn.SELU, nn.CELU, nn.GELU, nn.SiLU),
+    *(nn.Mish, nn.Softplus, nn.Tanh, nn.Sigmoid, nn.Hardtanh, nn.Hardswish),
+)
 _IDLE = (nn.Identity, nn.modules.dropout._DropoutNd)  # in eval mode
 _FRESH_OUTPUT = (nn.Conv2d, nn.Linear, nn.MaxPool2d)
 _CPU_CHUNK = 2**22  # activations for each thread; about its share of the cache
+
+
+def is_untouched(layer: nn.Module) -> bool:
+    """Whether calling the layer runs its class's `forward`, and nothing else."""
+    return not (
+        layer._forward_hooks
+        or layer._forward_pre_hooks
+        or nn.modules.module._global_forward_hooks
+        or nn.modules.module._global_forward_pre_hooks
+        or "forward" in vars(layer)
+        or type(layer).__call__ is not nn.Module.__call__
+    )
 
 
 def is_plain_sequence(model: nn.Module) -> bool:
@@ -31,10 +49,6 @@ def leaves(model: nn.Module) -> Iterator[nn.Module]:
     assert isinstance(model, nn.Sequential)
     for layer in model:
         yield from leaves(layer)
-
-
-def tuned_copy(model: nn.Module, device: torch.device) -> nn.Module:
-    return tuned(copied(model).to(device))
 
 
 def tuned(model: nn.Module) -> nn.Module:
@@ -58,13 +72,14 @@ def tuned(model: nn.Module) -> nn.Module:
         if type(layer) is nn.ReLU:
             layers[i] = nn.ReLU(i > 0 and type(layers[i - 1]) in _FRESH_OUTPUT)
         elif getattr(layer, "inplace", False):  # it could overwrite the data
-            layer.inplace = False  # type: ignore[assignment]
+            layers[i] = copy.copy(layer)
+            layers[i].inplace = False  # type: ignore[assignment]
     return nn.Sequential(*layers)
 
 
-def activations_per_example(model: nn.Module, x: Tensor) -> int:
+def activations_per_example(model: nn.Module, x: Inputs) -> int:
     """How many numbers the model's layers put out for one example."""
-    sizes = [2 * x[0].numel()]
+    sizes = [2 * part[0].numel() for part in parts_of(x).values()]
 
     def count(module: nn.Module, inputs: Any, output: Any) -> None:
         if isinstance(output, tuple):  # a recurrent or attention layer's
@@ -82,7 +97,7 @@ def activations_per_example(model: nn.Module, x: Tensor) -> int:
     ]
     hooks = [module.register_forward_hook(count) for module in counted]
     try:
-        model(torch.cat([x[:1], x[:1]]))
+        model(trial(x, 2))
     finally:
         for hook in hooks:
             hook.remove()
@@ -100,7 +115,7 @@ def chunk_size(activations: int, device: torch.device) -> int:
 
 
 def outputs_of_chains(
-    model: nn.Module, parameters: dict[str, Tensor], x: Tensor, together: bool
+    model: nn.Module, parameters: dict[str, Tensor], x: Inputs, together: bool
 ) -> Tensor:
     """(chains, examples, ...), given each chain's parameters; one chain if none.
 
@@ -108,16 +123,17 @@ def outputs_of_chains(
     """
     standard = is_plain_sequence(model) and all(map(is_standard, model.children()))
     # A bare squeeze() in the model would take a lone example's axis too.
-    batch = torch.cat([x, x]) if len(x) == 1 and not standard else x
+    like = first_input(x)
+    batch = trial(x, 2) if len(like) == 1 and not standard else x
 
     def outputs(own: dict[str, Tensor]) -> Tensor:
-        if standard and not together and x.is_cpu:
+        if standard and not together and like.is_cpu:
             # `to` rather than `contiguous`, which skips filters with one input channel.
             own = {
                 name: p.to(memory_format=torch.channels_last) if p.ndim == 4 else p
                 for name, p in own.items()
             }
-        return call_with(model, own, batch)[: len(x)]
+        return call_with(model, own, batch)[: len(like)]
 
     if not parameters:
         return outputs({})[None]

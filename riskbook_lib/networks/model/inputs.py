@@ -1,19 +1,129 @@
-"""Examples as people keep them, turned into tensors."""
+"""Examples as people keep them, turned into tensors, and handed to a model."""
 
-from collections.abc import Iterator, Mapping, Sized
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, default_collate
 
-from riskbook_lib.networks.model.door import Parts
-from riskbook_lib.networks.model.scoring import Examples
 from riskbook_lib.sampling.memory import require_memory
 
+Parts = dict[Any, Tensor]  # several inputs, by name or by their place in a tuple
+Inputs = Tensor | Parts
+TRIAL = 8  # examples on which a model is tried
 _CPU = torch.device("cpu")
+
+
+class Examples(NamedTuple):
+    x: Any  # Inputs
+    y: Tensor
+
+    def rows(self, index: Tensor | slice) -> "Examples":
+        return Examples(take(self.x, index), self.y[index])
+
+    def chunks(self, size: int) -> Iterator["Examples"]:
+        return (self.rows(slice(i, i + size)) for i in range(0, len(self.y), size))
+
+    def to(self, device: torch.device) -> "Examples":
+        return Examples(map_inputs(lambda x: x.to(device), self.x), self.y.to(device))
+
+
+def map_inputs(function: Callable[[Tensor], Tensor], x: Inputs) -> Any:
+    if isinstance(x, dict):
+        return {key: function(part) for key, part in x.items()}
+    return function(x)
+
+
+def parts_of(x: Inputs) -> Parts:
+    return x if isinstance(x, dict) else {None: x}
+
+
+def first_input(x: Inputs) -> Tensor:
+    return next(iter(x.values())) if isinstance(x, dict) else x
+
+
+def take(x: Inputs, rows: Tensor | slice) -> Any:
+    return map_inputs(lambda part: part[rows], x)
+
+
+def cloned(x: Inputs) -> Any:
+    return map_inputs(torch.clone, x)
+
+
+def joined(batches: Sequence[Any]) -> Any:
+    if isinstance(batches[0], dict):
+        return {key: torch.cat([each[key] for each in batches]) for key in batches[0]}
+    return torch.cat(list(batches))
+
+
+def trial(x: Inputs, count: int = TRIAL) -> Any:
+    """A copy of the first few examples, repeated if there are too few."""
+    like = first_input(x)
+    return take(x, torch.arange(count, device=like.device) % len(like))
+
+
+def without_labels(x: Inputs) -> Inputs:
+    return {k: v for k, v in x.items() if k != "labels"} if isinstance(x, dict) else x
+
+
+def call(model: nn.Module, x: Inputs) -> Any:
+    """Whatever a user's model returns for these inputs."""
+    if not isinstance(x, dict):
+        return model(x)
+    placed = tuple(part for key, part in x.items() if isinstance(key, int))
+    named = {key: part for key, part in x.items() if not isinstance(key, int)}
+    first, *others = inspect.signature(model.forward).parameters.values()
+    if others or first.kind > first.POSITIONAL_OR_KEYWORD:
+        return model(*placed, **named)
+    return model(first_input(x) if list(x) in ([0], [first.name]) else placed or named)
+
+
+def entry(outputs: Any, name: str, absent: Any = None) -> Any:
+    """The outputs' key or attribute of this name."""
+    if isinstance(outputs, Mapping):
+        return outputs.get(name, absent)
+    return getattr(outputs, name, absent)
+
+
+def logits(model: nn.Module, x: Inputs) -> Any:
+    return entry(outputs := call(model, x), "logits", outputs)
+
+
+class Adapter(nn.Module):
+    """Lets a model take its inputs as one argument, and return just its logits."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Inputs) -> Any:
+        return logits(self.model, x)
+
+
+def read_sets(x: Any, y: Any, holdout: Any) -> dict[str, Examples]:
+    """The scoring and any held-out examples, by their names in messages."""
+    sets = {"": read_examples(x, y)}
+    if holdout is None:
+        return sets
+    if isinstance(holdout, Dataset | DataLoader | Mapping):
+        holdout = holdout, None
+    if not isinstance(holdout, tuple | list) or len(holdout) != 2:
+        raise ValueError(
+            'holdout must be a pair (x, y), a dict with "labels", a Dataset or a '
+            "DataLoader."
+        )
+    sets["held-out "] = read_examples(holdout[0], holdout[1], "held-out ")
+    first, other = (
+        set(x) - {"labels"} if isinstance(x, dict) else "one tensor"
+        for x, _ in sets.values()
+    )
+    if first != other:
+        raise ValueError(f"x holds {first}, but held-out x {other}. Make them alike.")
+    return sets
 
 
 def read_examples(x: Any, y: Any, which: str = "") -> Examples:
@@ -36,22 +146,23 @@ def read_examples(x: Any, y: Any, which: str = "") -> Examples:
     else:
         parts, y = _tensors(x, y, which, in_places=None)
     _require_room(len(y), parts, which)
-    for name, values in ({_name(k): v for k, v in parts.items()} | {"y": y}).items():
+    for name, values in (
+        {input_name(k): v for k, v in parts.items()} | {"y": y}
+    ).items():
         faulty = ~values.isfinite().reshape(len(values), -1).all(1)
         if faulty.any():
             raise ValueError(
                 f"{which}{name} holds NaN or infinity, first in example "
                 f"{int(faulty.nonzero()[0])}. Remove or fill them."
             )
-    inputs: Any = parts.get(None, parts)
-    return Examples(inputs, y)
+    return Examples(parts.get(None, parts), y)
 
 
 def _has_labels(x: Any) -> bool:
     return isinstance(x, Mapping) and "labels" in x
 
 
-def _name(key: Any) -> str:
+def input_name(key: Any) -> str:
     return "x" if key is None else f"x[{key!r}]"
 
 
@@ -65,13 +176,13 @@ def _tensors(
             in_places = len(x) != len(y) and any(len(p) == len(y) for p in x)
         x = dict(enumerate(x)) if in_places else x
     given = x if isinstance(x, Mapping) else {None: x}
-    parts = {key: _as_tensor(given[key], which + _name(key)) for key in given}
+    parts = {key: _as_tensor(given[key], which + input_name(key)) for key in given}
     if not parts.keys() - {"labels"}:
         raise ValueError(f"{which}x holds no inputs.")
     for key, part in parts.items():
         if len(part) != len(y):
             raise ValueError(
-                f"{which}{_name(key)} has {len(part)} examples but y has {len(y)}."
+                f"{which}{input_name(key)} has {len(part)} examples but y has {len(y)}."
             )
     return parts, y
 
@@ -139,7 +250,7 @@ def _gather(source: Dataset[Any] | DataLoader[Any], which: str) -> tuple[Parts, 
         batches.append(parts)
         targets.append(y)
         first, last = (
-            {_name(k): tuple(v.shape[1:]) for k, v in batches[i].items()}
+            {input_name(k): tuple(v.shape[1:]) for k, v in batches[i].items()}
             | {"y": tuple(targets[i].shape[1:])}
             for i in (0, -1)
         )
@@ -151,8 +262,7 @@ def _gather(source: Dataset[Any] | DataLoader[Any], which: str) -> tuple[Parts, 
         seen += len(y)
     if not batches:
         raise ValueError(f"The {name} holds no examples.")
-    parts = {key: torch.cat([each[key] for each in batches]) for key in batches[0]}
-    return parts, torch.cat(targets)
+    return joined(batches), torch.cat(targets)
 
 
 def _batches(loader: DataLoader[Any], name: str) -> Iterator[Any]:

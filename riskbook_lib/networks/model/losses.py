@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
@@ -30,6 +30,20 @@ class Loss:
     @property
     def smooth(self) -> "Loss":
         return self.surrogate or self
+
+
+class TwoScores(nn.Module):
+    """Turns one logit into scores for classes 0 and 1: zero, and the logit."""
+
+    def __init__(self, probability: bool = False) -> None:
+        super().__init__()
+        self.probability = probability
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        logit = outputs.reshape(-1, 1)
+        if self.probability:
+            logit = torch.logit(logit, torch.finfo(logit.dtype).eps)
+        return torch.cat([torch.zeros_like(logit), logit], 1)
 
 
 def _errors(outputs: Tensor, y: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ _NORMALISATION = (
     nn.RMSNorm,
 )
 _DENSE = (nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd)
-_EMBEDDING = (nn.Embedding, nn.EmbeddingBag)
+EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 _NO_RELU = (nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase)
 
 
@@ -44,7 +44,7 @@ class Prior:
     local: bool = False
 
 
-def _role(model: nn.Module, name: str) -> tuple[nn.Module, str]:
+def role_of(model: nn.Module, name: str) -> tuple[nn.Module, str]:
     """The layer that a parameter serves, and the name by which that layer knows it."""
     *path, own = name.split(".")
     if own == "original" and path[-2:-1] == ["parametrizations"]:
@@ -62,7 +62,7 @@ def _default_scale(owner: nn.Module, name: str, values: Tensor) -> float:
         return 0.0
     if "bias" in name.split("_"):
         return _BIAS_SCALE
-    if isinstance(owner, _EMBEDDING) and name == "weight":
+    if isinstance(owner, EMBEDDINGS) and name == "weight":
         return 1.0
     if isinstance(owner, _DENSE) and name == "weight" and values.ndim > 1:
         fan_in: float = values[0].numel()
@@ -87,7 +87,7 @@ def _default_scales(model: nn.Module) -> dict[str, float]:
     for name, parameter in model.named_parameters():
         if not parameter.isfinite().all():
             raise ValueError(f"The parameter {name!r} holds NaN or infinity. Reset it.")
-        scales[name] = _default_scale(*_role(model, name), parameter)
+        scales[name] = _default_scale(*role_of(model, name), parameter)
     return scales
 
 
@@ -134,8 +134,8 @@ class Layout:
             piece.copy_(sampled[name])
         centres, deviations = self.split(self.centre), self.split(self.scale)
         for name in sampled:
-            layer, role = _role(model, name)
-            row = layer.padding_idx if isinstance(layer, _EMBEDDING) else None
+            layer, role = role_of(model, name)
+            row = layer.padding_idx if isinstance(layer, EMBEDDINGS) else None
             if row is not None and role == "weight":
                 centres[name][row], deviations[name][row] = sampled[name][row], 0
 
@@ -152,3 +152,24 @@ class Layout:
             name: piece.reshape(flat.shape[:-1] + shape)
             for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
         }
+
+
+def draw(
+    model: nn.Module, scales: Mapping[str, float], local: bool, seed: int
+) -> dict[str, Tensor]:
+    """Laid out in memory as the parameters are, so that rounding is the same too."""
+    like = next(model.parameters())
+    layout = Layout(model, scales, local, like)
+    generator = torch.Generator().manual_seed(seed)
+    position = torch.randn(layout.dim, generator=generator, device="cpu").to(like)
+    weights = layout.split(layout.weights(position))
+    return {
+        n: torch.empty_like(model.get_parameter(n)).copy_(weights[n]) for n in weights
+    }
+
+
+def load_draw(
+    model: nn.Module, scales: Mapping[str, float], local: bool, seed: int
+) -> None:
+    for name, values in draw(model, scales, local, seed).items():
+        model.get_parameter(name).copy_(values)

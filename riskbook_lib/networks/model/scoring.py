@@ -2,42 +2,27 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from riskbook_lib.networks.model.forward import (
+    ACTIVATIONS,
     activations_per_example,
     chunk_size,
     is_plain_sequence,
     outputs_of_chains,
 )
-from riskbook_lib.networks.model.losses import Loss
+from riskbook_lib.networks.model.inputs import Examples, Inputs, first_input, trial
+from riskbook_lib.networks.model.losses import Loss, TwoScores
 from riskbook_lib.networks.model.prior import Layout
-from riskbook_lib.networks.model.tracing import TwoScores
 from riskbook_lib.sampling.devices import allow_rnn_gradients
 from riskbook_lib.sampling.target import with_gradient
 
-_ELEMENTWISE = (
-    *(nn.ReLU, nn.LeakyReLU, nn.ReLU6, nn.ELU, nn.SELU, nn.CELU, nn.GELU, nn.SiLU),
-    *(nn.Mish, nn.Softplus, nn.Tanh, nn.Sigmoid, nn.Hardtanh, nn.Hardswish),
-)
 _SMALL = 2**16  # numbers that one chain touches in a pass
 _FILLS_GPU = 2**25  # activations, from which one chain at a time is faster than a batch
-
-
-class Examples(NamedTuple):
-    x: Tensor
-    y: Tensor
-
-    def rows(self, index: Tensor | slice) -> "Examples":
-        return Examples(self.x[index], self.y[index])
-
-    def chunks(self, size: int) -> Iterator["Examples"]:
-        return (self.rows(slice(i, i + size)) for i in range(0, len(self.y), size))
 
 
 def total_loss(loss: Loss, outputs: Tensor, y: Tensor) -> Tensor:
@@ -67,25 +52,21 @@ class Scorer:
         self.no_head, self.device = no_head, examples.y.device
         allow_rnn_gradients(model)
         self.layout = Layout(model, scales, local, next(model.parameters()))
-        self.output_shape = model(torch.cat([x[:1], x[:1]])).shape[1:]
+        self.output_shape = model(trial(x, 2)).shape[1:]
         self.activations = activations_per_example(model, x)
-        self.chunk = chunk_size(self.activations, x.device)
-        self.work = self.activations * len(x) + self.layout.dim
+        self.chunk = chunk_size(self.activations, self.device)
+        self.work = self.activations * len(examples.y) + self.layout.dim
         self.light = self.work <= _SMALL
         # Whether all chains can go through the model in one batch.
-        self.together = (self.light or not x.is_cpu) and self._can_vectorise()
+        self.together = (self.light or not examples.y.is_cpu) and self._can_vectorise()
         self.small = self.together and self.light
-        self.batched_on_gpu = self.together and not x.is_cpu
+        self.batched_on_gpu = self.together and not examples.y.is_cpu
 
     @torch.no_grad()
     def to(self, device: torch.device) -> "Scorer":
         """Built anew, as the size of its chunks depends on the device and threads."""
-
-        def move(examples: Examples) -> Examples:
-            return Examples(examples.x.to(device), examples.y.to(device))
-
         model = copy.deepcopy(self.model).to(device)
-        sets = move(self.examples), None if self.holdout is None else move(self.holdout)
+        sets = self.examples.to(device), self.holdout and self.holdout.to(device)
         return Scorer(model, self.scales, self.local, self.loss, *sets, self.no_head)
 
     @property
@@ -108,7 +89,7 @@ class Scorer:
             names = (f"{index}.{name}" for name, _ in layer.named_parameters())
             if type(layer) is nn.Linear and all(self.scales[name] for name in names):
                 start = index
-            elif type(layer) not in _ELEMENTWISE:
+            elif type(layer) not in ACTIVATIONS:
                 break
         return range(start, len(layers))
 
@@ -136,10 +117,10 @@ class Scorer:
         return max(1, self.chunk // chains) if self.batched_on_gpu else self.chunk
 
     def outputs(
-        self, layers: nn.Module, parameters: dict[str, Tensor], x: Tensor
+        self, layers: nn.Module, parameters: dict[str, Tensor], x: Inputs
     ) -> Tensor:
         """Each chain's, from the model or its first layers."""
-        together = self.together and self.activations * len(x) < _FILLS_GPU
+        together = self.together and self.activations * len(first_input(x)) < _FILLS_GPU
         return outputs_of_chains(layers, parameters, x, together)
 
     def risk(self, position: Tensor) -> Tensor:
@@ -171,7 +152,7 @@ class Scorer:
         parameters = self.layout.split(self.layout.centre.repeat(2, 1))
         try:
             with warnings.catch_warnings(action="error"):
-                outputs_of_chains(self.model, parameters, self.examples.x[:8], True)
+                outputs_of_chains(self.model, parameters, trial(self.examples.x), True)
         # vmap refuses code that branches on values, and warns where it has to loop.
         except (RuntimeError, UserWarning):
             return False
