@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from riskbook_lib.networks.fitting import prior_draw, scores
+from riskbook_lib.networks.model.normalising import with_statistics
 from riskbook_lib.networks.model.prior import Prior, resolve_scales
 from riskbook_lib.sampling.devices import full_precision
 
@@ -45,7 +46,7 @@ def prior_confusions(
         resolve_scales(last, Prior()),
     )
     cells = (torch.arange(redraws) * classes + y.cpu()[:, None]) * classes
-    counts = []
+    model, counts = with_statistics(model, x, Prior()), []
     for _ in range(draws):
         features = scores(prior_draw(model, generator)[:-1], x)
         weight = torch.randn(redraws * classes, width, generator=generator)

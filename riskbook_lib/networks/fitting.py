@@ -13,6 +13,10 @@ from torch import Tensor, nn
 from riskbook_lib.networks.model.copying import copied
 from riskbook_lib.networks.model.forward import tuned
 from riskbook_lib.networks.model.losses import check_targets, cross_entropy
+from riskbook_lib.networks.model.normalising import (
+    make_spectral_norms_exact,
+    with_statistics,
+)
 from riskbook_lib.networks.model.prior import Prior, resolve_scales
 from riskbook_lib.sampling.devices import (
     allow_rnn_gradients,
@@ -27,16 +31,20 @@ _CHUNK = 50  # images whose activations still fit a CPU's cache
 
 
 @torch.no_grad()
-def prior_draw(model: _Model, generator: torch.Generator) -> _Model:
-    """A copy of `model`, in eval mode, with weights from the default prior."""
-    drawn = copied(model)
-    for name, scale in resolve_scales(model, Prior()).items():
+def prior_draw(
+    model: _Model, generator: torch.Generator, prior: Prior | None = None
+) -> _Model:
+    """A copy of `model`, in eval mode, with weights from the prior or the default."""
+    drawn, prior = copied(model), prior or Prior()
+    scales = resolve_scales(model, prior)
+    make_spectral_norms_exact(drawn, scales)
+    for name, scale in scales.items():
         weights = drawn.get_parameter(name).requires_grad_(scale > 0)
         if scale:
             noise = torch.randn(
                 weights.shape, generator=generator, device=generator.device
             )
-            weights.copy_(scale * noise)
+            weights.mul_(prior.local).add_((scale * noise).to(weights))
     return drawn
 
 
@@ -47,6 +55,7 @@ def fit(
     y: Tensor,
     *,
     steps: int,
+    prior: Prior | None = None,
     seed: int = 0,
     optimiser: str = "adam",
     learning_rate: float = 1e-3,
@@ -57,10 +66,12 @@ def fit(
     """A copy of `model` on `device`, drawn from the prior and trained on (x, y).
 
     It stays in eval mode, and normalisation layers stay fixed, so the result is a point
-    of the model's `NetworkLandscape`.
+    of the model's `NetworkLandscape` on x. As there, a BatchNorm that has no statistics
+    gets them from x.
 
     Args:
         steps: the number of updates. Each pass over the data takes a new order.
+        prior: as for `NetworkLandscape`.
         seed: fixes the start and the order, which are the same on every device.
         optimiser: "adam", or "sgd", which has a momentum of 0.9.
         learning_rate: the peak. The rate climbs for a tenth of the steps, and then
@@ -84,7 +95,7 @@ def fit(
         )
     device = resolve_device(device, next(model.parameters(), x).dtype)
     generator = torch.Generator().manual_seed(int(seed))
-    result = prior_draw(model, generator)
+    result = prior_draw(with_statistics(model, x, prior or Prior()), generator, prior)
     trained = copy.deepcopy(result).to(device)
     allow_rnn_gradients(trained)
     trained.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -31,9 +31,9 @@ def measured(model, x=X, loss="cross-entropy", **options):
     return rb.NetworkLandscape(model, x, Y, loss=loss, device="cpu", **options)
 
 
-def assert_own_risk(model, x=X):
+def assert_own_risk(model, x=X, **options):
     """The landscape's risk is what the user's very model gives with those weights."""
-    landscape = measured(model, x)
+    landscape = measured(model, x, **options)
     scorer = landscape.target.scorer
     position = torch.randn(3, landscape.dim, generator=GENERATOR.manual_seed(1))
     sampled = [p for name, p in model.named_parameters() if landscape.scales[name]]
@@ -228,6 +228,13 @@ def test_a_weight_that_draws_would_miss_is_refused_by_name(name):
     assert all(p.isfinite().all() for p in model.parameters())
 
 
+def test_a_compiled_forward_is_refused_by_name():
+    model = Net(lambda m, x: m.hidden(x))
+    model.forward = torch.compile(model.forward, backend="eager")
+    with pytest.raises(ValueError, match=r"'hidden\.weight'.*compiled forward"):
+        measured(model)
+
+
 def test_a_closure_cannot_change_the_users_statistics():
     model = closure(nn.BatchNorm1d(4))
     with pytest.raises(ValueError, match=r"'hidden\.num_batches_tracked'"):
@@ -293,10 +300,6 @@ SOUND = {
     "listed twice": twice,
     "pruned": pruned,
     "parametrized": masked,
-    "weight norm": lambda: altered(parametrizations.weight_norm),
-    "old weight norm": lambda: altered(nn.utils.weight_norm),
-    "spectral norm": lambda: altered(parametrizations.spectral_norm),
-    "old spectral norm": lambda: altered(nn.utils.spectral_norm),
 }
 
 
@@ -307,6 +310,31 @@ def test_a_sound_model_is_measured_without_complaint_or_change(name):
     measured(model)
     assert all(map(torch.equal, model.state_dict().values(), before.values()))
     assert_own_risk(model)
+
+
+@pytest.mark.parametrize("norm", [parametrizations.weight_norm, nn.utils.weight_norm])
+def test_weight_normalisation_is_measured_once_it_has_a_prior(norm):
+    with pytest.raises(ValueError, match="what prior these should have: 0"):
+        measured(altered(norm))
+    assert_own_risk(altered(norm), prior=rb.Prior(0.5))
+
+
+@pytest.mark.parametrize("local", [False, True])
+@pytest.mark.parametrize(
+    "norm", [parametrizations.spectral_norm, nn.utils.spectral_norm]
+)
+@torch.no_grad()
+def test_a_spectral_norm_is_one_at_every_draw(norm, local):
+    landscape = measured(altered(norm), prior=rb.Prior(local=local))
+    for position in torch.randn(3, landscape.dim):
+        drawn = landscape.to_model(landscape.target.weights(position))
+        own = nn.functional.cross_entropy(drawn(X), Y).item()
+        assert landscape.target.risk(position[None]).item() == pytest.approx(
+            own, rel=1e-4
+        )
+        assert torch.linalg.matrix_norm(drawn[0].weight, 2).item() == pytest.approx(
+            1, rel=1e-5
+        )
 
 
 def test_an_unused_layer_is_pointed_out_and_still_drawn():

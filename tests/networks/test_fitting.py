@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+import riskbook_lib as rb
 from riskbook_lib.networks.fitting import fit, prior_draw, scores
 
 X = torch.randn(120, 1, 4, 4, generator=torch.Generator().manual_seed(0))
@@ -29,11 +30,14 @@ def flat(model):
 @pytest.mark.parametrize(
     "options", [{}, {"optimiser": "sgd"}, {"bfloat16": True}, {"batch": 1000}]
 )
-def test_training_fits_the_labels_and_leaves_the_normalisation(model, options):
+def test_training_fits_the_labels_and_keeps_the_landscapes_normalisation(
+    model, options
+):
     before = copy.deepcopy(model)
     trained = fit(model, X, Y, steps=150, learning_rate=0.03, device="cpu", **options)
     assert torch.equal(scores(trained, X).argmax(1), Y)
-    assert torch.equal(flat(trained[2]), flat(before[2]))
+    measured = rb.NetworkLandscape(model, X, Y, device="cpu").original
+    assert torch.equal(flat(trained[2]), flat(measured[2]))
     assert torch.equal(flat(model), flat(before))
     assert model.training and not trained.training
     torch.testing.assert_close(scores(trained, X), trained(X))
@@ -56,6 +60,14 @@ def test_training_starts_from_the_prior():
     trained = fit(nn.Linear(50, 2000), x, y, steps=1, learning_rate=1e-9, device="cpu")
     for values, scale in ((trained.weight, 0.2), (trained.bias, 0.1)):
         assert abs(values.std() / scale - 1) < 4 / (2 * values.numel()) ** 0.5
+
+
+@pytest.mark.parametrize("local", [False, True])
+def test_a_draw_follows_the_prior_that_it_is_given(local):
+    model, prior = nn.PReLU(2000, init=5), rb.Prior(0.3, local)
+    drawn = prior_draw(model, torch.Generator().manual_seed(0), prior).weight
+    assert drawn.mean().item() == pytest.approx(5 * local, abs=0.03)
+    assert drawn.std().item() == pytest.approx(0.3, abs=0.02)
 
 
 @pytest.mark.parametrize(

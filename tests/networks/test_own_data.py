@@ -1,5 +1,6 @@
 """Data as people keep it, and jobs that are too large."""
 
+import itertools
 import random
 import re
 
@@ -34,6 +35,11 @@ class Items(Dataset):
 class Stream(IterableDataset):
     def __iter__(self):
         return zip(X.numpy(), Y.tolist(), strict=True)
+
+
+class Endless(IterableDataset):
+    def __iter__(self):
+        return itertools.repeat((X.repeat(10, 1), Y.repeat(10)))
 
 
 def examples(*data, **options):
@@ -84,6 +90,12 @@ def test_shuffling_and_random_transforms_leave_every_generator_alone(generator):
     "data, error, message",
     [
         ((PAIRS, Y), TypeError, "Leave y out"),
+        ((DataLoader(Endless(), None),), ValueError, "at most 100,000 examples"),
+        (
+            (DataLoader(PAIRS, batch_sampler=itertools.repeat(range(70))),),
+            ValueError,
+            "endless",
+        ),
         ((TensorDataset(X),), TypeError, r"\(input, target\) pairs"),
         ((TensorDataset(X[:0], Y[:0]),), ValueError, "no examples"),
         ((Items(lambda i: (object(), 0)),), ValueError, "ToTensor"),
@@ -99,6 +111,11 @@ def test_shuffling_and_random_transforms_leave_every_generator_alone(generator):
 def test_bad_data_is_refused_by_name(data, error, message):
     with pytest.raises(error, match=message):
         examples(*data)
+
+
+def test_a_loader_with_a_length_may_be_longer_than_a_stream():
+    batches = [(X.repeat(1000, 1), Y.repeat(1000))] * 2
+    assert len(examples(DataLoader(batches, None)).y) == 140_000
 
 
 def test_the_size_that_a_refusal_offers_does_fit(monkeypatch):

@@ -49,8 +49,8 @@ def tied():
 
 def transformer(batch_first=True):
     return Net(
-        lambda m, x: m.out(m.block(m.embed(x) + m.places).mean(1)),
-        places=nn.Parameter(torch.zeros(5, 4)),
+        lambda m, x: m.out(m.block(m.embed(x) + m.places.weight).mean(1)),
+        places=nn.Embedding(5, 4),
         embed=nn.Embedding(7, 4, padding_idx=0, sparse=True),
         block=nn.TransformerEncoderLayer(4, 2, 6, batch_first=batch_first),
         out=nn.Linear(4, 2),
@@ -81,12 +81,30 @@ def remembering():
         return m.b(m.last_seen)
 
     model = two_layers(run)
-    model(X)
+    model.step_losses = [model(X).sum()]
     return model
 
 
 def branching(m, x):
     return m.b(m.a(x).relu() if m.a.bias[0] > 0 else m.a(x))
+
+
+def slope(m, x):
+    """As in a physics-informed network."""
+    total = m.a(x := x.clone().requires_grad_()).tanh().sum()
+    return m.b(torch.autograd.grad(total, x, create_graph=True)[0])
+
+
+def padded(m, x):
+    """Without gradients, torch's encoder would zero the positions that are padding."""
+    padding = torch.arange(5) > x[:, :1] + 1
+    return m.out(m.encoder(m.embed(x), src_key_padding_mask=padding).mean(1))
+
+
+def encoder():
+    parts = transformer()
+    layers = nn.TransformerEncoder(parts.block, 2)
+    return Net(padded, embed=parts.embed, encoder=layers, out=parts.out)
 
 
 def textbook(m, x):
@@ -116,6 +134,13 @@ MODELS = {
     "listed twice": (twice, X, 0),
     "tied": (tied, TOKENS, 0),
     "transformer": (transformer, TOKENS, 1),
+    "padded encoder": (encoder, TOKENS, 1),
+    "slope": (lambda: two_layers(torch.enable_grad()(slope)), X, 1),
+    "class ruled out": (
+        lambda: two_layers(lambda m, x: F.pad(m.b(m.a(x)), (0, 1), value=-math.inf)),
+        X,
+        0,
+    ),
     "recurrent": (recurrent, X, 1),
 }
 ONE_OUTPUT = {
@@ -172,6 +197,22 @@ def test_one_output_is_a_logit_or_a_probability(name, loss):
         assert risk == pytest.approx(own.item(), rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    "build, fast",
+    [
+        (lambda: nn.Sequential(nn.Linear(4, 2), nn.Softmax(1)), True),
+        (lambda: after(lambda s: F.softmax(s, -1)), True),
+        (lambda: after(lambda s: s.exp() / s.exp().sum(1, keepdim=True)), False),
+        (lambda: after(lambda s: (s.softmax(1) + (2 * s).softmax(1)) / 2), False),
+    ],
+)
+def test_probabilities_get_no_second_softmax(build, fast):
+    landscape = rb.NetworkLandscape(build(), X, Y, loss="cross-entropy", device="cpu")
+    assert (landscape.target.scorer.head_obstacle is None) == fast
+    for model, risk in scored_draws(landscape):
+        assert risk == pytest.approx(F.nll_loss(model(X).log(), Y).item(), rel=1e-4)
+
+
 @pytest.mark.parametrize("name", ["transformer", "recurrent", "tied", "sigmoid layer"])
 def test_a_run_finds_what_counting_does_and_touches_nothing(name):
     build, x, *_ = MODELS.get(name) or (ONE_OUTPUT[name][0], X)
@@ -194,9 +235,7 @@ def test_the_default_prior_of_each_kind_of_parameter():
     model = transformer()
     model.up = nn.ConvTranspose2d(8, 3, 4, stride=2)
     model.gru = nn.GRU(9, 4)
-    model.temperature = nn.Parameter(torch.tensor(2.0))
-    model.mixing = nn.Parameter(torch.tensor([[0.031, -0.029]]))
-    with pytest.warns(UserWarning, match="does not use mixing, up.weight"):
+    with pytest.warns(UserWarning, match="does not use up.weight"):
         landscape = rb.NetworkLandscape(model, TOKENS, Y, device="cpu")
     expected = {
         "embed.weight": 1,
@@ -209,9 +248,6 @@ def test_the_default_prior_of_each_kind_of_parameter():
         "gru.weight_ih_l0": 1 / 3,
         "gru.weight_hh_l0": 1 / 2,
         "gru.bias_hh_l0": 0.1,
-        "places": 0.1,
-        "temperature": 0,
-        "mixing": 0.03,
     }
     assert {n: landscape.scales[n] for n in expected} == pytest.approx(expected)
     drawn = landscape.to_model(rb.sample(landscape, 0.0, effort=0.1, kernel="pcn")[0])
@@ -234,6 +270,17 @@ def after(change):
         (after(lambda s: s.softmax(0)), X, ValueError, "depends on the others"),
         (transformer(batch_first=False), TOKENS, ValueError, "batch_first=True"),
         (after(torch.sum), X, ValueError, "not batched"),
+        (after(lambda s: s + torch.is_grad_enabled()), X, ValueError, "gradients than"),
+        (after(lambda s: torch.tensor(s.numpy())), X, ValueError, "gradients on"),
+        (two_layers(slope), X, ValueError, "enable_grad"),
+        (after(lambda s: s.softmax(1)[:, 1]), X, ValueError, "between 0 and 1"),
+        (two_layers(lambda m, x: x[:, :2]), X, ValueError, "uses none"),
+        (
+            two_layers(lambda m, x: m.b(m.a(x) if m.training else x)),
+            X,
+            ValueError,
+            "uses a.weight, a.bias only in training mode",
+        ),
         (after(torch.log), X, ValueError, "gives NaN"),
         (after(lambda s: (s, s)), X, TypeError, "not tuple"),
         (after(lambda s: s[:, None]), X, ValueError, r"shape \(1, 2\)"),

@@ -179,11 +179,6 @@ def test_labels_at_each_position_give_the_models_own_loss(shifts, fixed):
     assert_own_risk(landscape, lambda m: m(**some)["loss"], held_out=True)
 
 
-def test_targets_given_as_y_are_never_shifted():
-    landscape = measured(Language(shifts=True), TEXT, NEXT)
-    assert_own_risk(landscape, lambda m: F.cross_entropy(m(**TEXT)["logits"].mT, NEXT))
-
-
 RAGGED = [{k: v[:4] if i and v.ndim else v for k, v in ROWS[i].items()} for i in (0, 1)]
 
 

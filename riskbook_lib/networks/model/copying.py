@@ -5,15 +5,16 @@ its parameter. Either way, the copy computes with weights that no draw can chang
 """
 
 import copy
+import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from riskbook_lib._warnings import warn
 from riskbook_lib.networks.model.inputs import Inputs
@@ -44,7 +45,7 @@ def copied(model: _Model, memo: dict[int, Any] | None = None) -> _Model:
     memo = {} if memo is None else memo
     # deepcopy refuses a tensor that is part of a graph, such as a saved activation.
     for module in model.modules():
-        for value in vars(module).values():
+        for value in tree_leaves(list(vars(module).values())):
             if isinstance(value, Tensor) and not value.is_leaf:
                 memo[id(value)] = value.detach().clone()
                 memo.setdefault(id(memo), []).append(value)
@@ -91,15 +92,13 @@ def _addresses(tensor: Tensor) -> range:
 
 
 class _TensorWatcher(TorchFunctionMode):
-    """Finds where a copy uses the original's tensors, or cut-off views of them.
+    """Finds where code uses a model's tensors, or copies of views of them in `memo`.
 
-    Each is replaced by a stand-in, so the original is never written to.
+    Each is replaced by a stand-in, so the model is never written to.
     """
 
-    def __init__(self, original: nn.Module) -> None:
-        memo: dict[int, Any] = {}
-        self.copy = copied(original, memo)
-        own = dict([*original.named_parameters(), *original.named_buffers()])
+    def __init__(self, model: nn.Module, memo: dict[int, Any]) -> None:
+        own = dict([*model.named_parameters(), *model.named_buffers()])
         self._memory = {name: _addresses(tensor) for name, tensor in own.items()}
         self._views = {
             id(memo[id(value)]): name
@@ -108,11 +107,9 @@ class _TensorWatcher(TorchFunctionMode):
             and (name := self._holder(value))
             and value is not own[name]
         }
-        self._kept = memo  # so that no id is used again
-        self._registered = set(map(id, self.copy.parameters()))
-        self.found: dict[str, list[tuple[Tensor, int]]] = {}
-        self.unregistered: dict[int, tuple[int, ...]] = {}
-        self.blanked: str | None = None
+        self._found: dict[str, list[tuple[Tensor, int]]] = {}
+        self._blanked: str | None = None
+        self.other_parameters: dict[Tensor, None] = {}  # in order of use
 
     def _holder(self, tensor: Tensor) -> str | None:
         start = _addresses(tensor).start
@@ -121,14 +118,13 @@ class _TensorWatcher(TorchFunctionMode):
     def _stand_in(self, tensor: Tensor) -> Tensor:
         name = self._views.get(id(tensor)) or self._holder(tensor)
         if name is None:
-            trainable = isinstance(tensor, nn.Parameter) and tensor.requires_grad
-            if trainable and id(tensor) not in self._registered:
-                self.unregistered[id(tensor)] = tuple(tensor.shape)
+            if isinstance(tensor, nn.Parameter) and tensor.requires_grad:
+                self.other_parameters[tensor] = None
             return tensor
-        other = (
-            tensor.clone().fill_(torch.nan) if name == self.blanked else tensor.clone()
-        )
-        self.found.setdefault(name, []).append((other, other._version))
+        other = tensor.clone()
+        if name == self._blanked:
+            other.fill_(torch.nan)
+        self._found.setdefault(name, []).append((other, other._version))
         return other
 
     def __torch_function__(
@@ -137,38 +133,58 @@ class _TensorWatcher(TorchFunctionMode):
         args, kwargs = tree_map_only(Tensor, self._stand_in, (args, kwargs or {}))
         return function(*args, **kwargs)
 
+    def _outputs(self, run: Callable[[], Tensor], blanked: str | None) -> Tensor | None:
+        self._blanked = blanked
+        with ExitStack() as stack:
+            if "torch._dynamo" in sys.modules:  # compiled code would slip past
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            with suppress(Exception), self:  # later checks explain code that fails
+                return run().clone()
+        return None
+
+    def culprit(
+        self, run: Callable[[], Tensor], is_sampled: Callable[[str], Any]
+    ) -> str | None:
+        """A tensor that `run` changes, or a sampled one that its result depends on."""
+        usual = self._outputs(run, None)
+        for name, uses in list(self._found.items()):
+            if usual is None or any(each._version != version for each, version in uses):
+                return name
+            if is_sampled(name):
+                # Unlike any number, NaN gets past a dead ReLU or a layer of zeros.
+                blank = self._outputs(run, name)
+                if blank is None or not torch.equal(usual, blank):
+                    return name
+        return None
+
+
+def weight_read_by(
+    run: Callable[[], Tensor], model: nn.Module, scales: Mapping[str, float]
+) -> str | None:
+    return _TensorWatcher(model, {}).culprit(run, scales.get)
+
 
 @private_randomness()
 def require_independent(
     model: nn.Module, run: Callable[[nn.Module], Tensor], prior: Prior
 ) -> None:
     """Check that in `run(copy)`, the copy's own parameters are all that is sampled."""
-    watcher = _TensorWatcher(model)
-
-    def outputs(blanked: str | None) -> Tensor | None:
-        watcher.blanked = blanked
-        with suppress(Exception), watcher:  # later checks explain a model that fails
-            return run(watcher.copy).clone()
-        return None
-
-    usual = outputs(None)
-    for name, uses in list(watcher.found.items()):
-        changed = any(tensor._version != version for tensor, version in uses)
-        if not changed and usual is not None:
-            if not resolve_scales(watcher.copy, prior).get(name):
-                continue
-            # Unlike any number, NaN gets past a dead ReLU or a layer of zeros.
-            blank = outputs(name)
-            changed = blank is None or not torch.equal(usual, blank)
-        if changed:
-            raise ValueError(
-                f"The model reaches {name!r} through a stored lambda, closure or view, "
-                "which a copy of the model cannot follow. Use a method that looks it "
-                "up on self at each call."
-            )
-    if watcher.unregistered:
+    memo: dict[int, Any] = {}
+    other = copied(model, memo)
+    watcher = _TensorWatcher(model, memo)
+    name = watcher.culprit(
+        lambda: run(other), lambda name: resolve_scales(other, prior).get(name)
+    )
+    if name:
+        raise ValueError(
+            f"The model reaches {name!r} through a stored lambda, closure, view or "
+            "compiled forward, which a copy of the model cannot follow. Use a plain "
+            "method that looks it up on self at each call."
+        )
+    listed = set(other.parameters())
+    if shapes := [tuple(p.shape) for p in watcher.other_parameters if p not in listed]:
         warn(
             "The model uses parameters that model.parameters() does not list, so they "
-            f"stay fixed. Their shapes are {list(watcher.unregistered.values())}. To "
-            "sample them, keep their layers in an nn.ModuleList or nn.ModuleDict."
+            f"stay fixed. Their shapes are {shapes}. To sample them, keep their layers "
+            "in an nn.ModuleList or nn.ModuleDict."
         )

@@ -16,11 +16,11 @@ from torch import Tensor, fx, nn
 from torch.fx.node import map_aggregate
 from torch.overrides import resolve_name
 
-from riskbook_lib.networks.model.checks import alike
 from riskbook_lib.networks.model.copying import call_with
 from riskbook_lib.networks.model.head import DenseHead
 from riskbook_lib.networks.model.inputs import TRIAL, Inputs, cloned, first_input
 from riskbook_lib.networks.model.prior import EMBEDDINGS, role_of
+from riskbook_lib.networks.model.purity import alike
 from riskbook_lib.networks.model.recording import Recording, leaves_of
 
 FEWER = 3  # examples in a second recording, which shows what grows with the batch

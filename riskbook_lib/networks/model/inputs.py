@@ -15,6 +15,7 @@ from riskbook_lib.sampling.memory import require_memory
 Parts = dict[Any, Tensor]  # several inputs, by name or by their place in a tuple
 Inputs = Tensor | Parts
 TRIAL = 8  # examples on which a model is tried
+_STREAM_EXAMPLES, _STREAM_BYTES = 100_000, 10**9  # the most, unless it has a length
 _CPU = torch.device("cpu")
 
 
@@ -64,6 +65,12 @@ def trial(x: Inputs, count: int = TRIAL) -> Any:
     """A copy of the first few examples, repeated if there are too few."""
     like = first_input(x)
     return take(x, torch.arange(count, device=like.device) % len(like))
+
+
+def extreme_rows(values: Tensor) -> list[int]:
+    """The examples that hold the largest number and the smallest."""
+    flat = values.reshape(len(values), -1)
+    return [int(flat.amax(1).float().argmax()), int(flat.amin(1).float().argmin())]
 
 
 def without_labels(x: Inputs) -> Inputs:
@@ -223,12 +230,10 @@ def _as_tensor(values: Any, name: str) -> Tensor:
 
 def _gather(source: Dataset[Any] | DataLoader[Any], which: str) -> tuple[Parts, Tensor]:
     """One pass over the source, in the order that it gives."""
-    count = None
-    if isinstance(source, DataLoader):
-        loader = source
-    else:
-        loader = DataLoader(source, batch_size=64)
+    loader = source if isinstance(source, DataLoader) else DataLoader(source, 64)
+    count, length, size = None, 0, 0
     with suppress(TypeError):  # a stream has no length
+        length = len(loader)
         count = len(loader.sampler) if isinstance(loader.sampler, Sized) else None
     name, seen = f"{which}{type(source).__name__}", 0
     batches: list[Parts] = []
@@ -259,7 +264,16 @@ def _gather(source: Dataset[Any] | DataLoader[Any], which: str) -> tuple[Parts, 
                 f"The {name} gives examples of shapes {first} and {last}. Pad or "
                 "resize them to one shape."
             )
-        seen += len(y)
+        seen, size = seen + len(y), size + sum(p.nbytes for p in parts.values())
+        # A stream's own length may be a little off, or far off if it never ends.
+        if len(batches) > 2 * length and (
+            seen > _STREAM_EXAMPLES or size > _STREAM_BYTES
+        ):
+            raise ValueError(
+                f"The {name} may be endless. One of unknown length can give at most "
+                f"{_STREAM_EXAMPLES:,} examples and {_STREAM_BYTES / 1e9:g} GB. Give "
+                "it a __len__, or take a fixed set, as itertools.islice does."
+            )
     if not batches:
         raise ValueError(f"The {name} holds no examples.")
     return joined(batches), torch.cat(targets)

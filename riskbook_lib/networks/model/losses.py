@@ -46,6 +46,13 @@ class TwoScores(nn.Module):
         return torch.cat([torch.zeros_like(logit), logit], 1)
 
 
+class LogProbabilities(nn.Module):
+    """Turns probabilities back into scores, so that no softmax is taken twice."""
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs.clamp(min=torch.finfo(outputs.dtype).tiny).log()
+
+
 def _errors(outputs: Tensor, y: Tensor) -> Tensor:
     return (outputs.argmax(1) != y).to(outputs.dtype)
 
@@ -58,7 +65,8 @@ def _surprise_of_positions(outputs: Tensor, y: Tensor) -> Tensor:
     """For outputs (examples, ..., classes). `y` pairs each label with its weight."""
     labels, weights = y.unbind(-1)
     each = _surprise(outputs.flatten(0, -2), labels.long().flatten())
-    return (each.view_as(weights) * weights).flatten(1).sum(1)
+    each = each.view_as(weights).where(weights > 0, 0)  # class 0 may be masked out
+    return (each * weights).flatten(1).sum(1)
 
 
 def _squares(outputs: Tensor, y: Tensor) -> Tensor:
@@ -140,9 +148,13 @@ def check_targets(loss: Loss, outputs: Tensor, y: Tensor) -> Tensor:
             f"targets of shape {tuple(y[: len(outputs)].shape)} and type {y.dtype}: "
             f"{error}"
         ) from error
-    if not isinstance(values, Tensor) or values.shape != outputs.shape[:1]:
+    shape = tuple(getattr(values, "shape", ()))
+    if not isinstance(values, Tensor) or shape != outputs.shape[:1]:
         raise ValueError(
-            "The loss must return one number for each example. With a loss from torch, "
-            'pass reduction="none".'
+            f"The loss must return one number for each example, but for {len(outputs)} "
+            f"it returns shape {shape}. A loss from torch needs "
+            'reduction="none", and then a sum or mean over any other axis. If it has '
+            "class weights, torch's mean divides by theirs, so divide them by "
+            "weight[y].mean() to keep the same loss."
         )
     return y

@@ -10,6 +10,7 @@ from riskbook_lib.networks.model.checks import check, private_copy
 from riskbook_lib.networks.model.copying import Original
 from riskbook_lib.networks.model.inputs import Adapter, Examples, read_sets, trial
 from riskbook_lib.networks.model.losses import LossFunction, resolve_loss
+from riskbook_lib.networks.model.normalising import make_spectral_norms_exact
 from riskbook_lib.networks.model.prior import Prior, resolve_scales
 from riskbook_lib.networks.model.reference import Reference
 from riskbook_lib.networks.model.scoring import Scorer
@@ -29,11 +30,12 @@ def prepare(
 
     own = private_copy(model, sets[""].x, prior)
     scales = resolve_scales(own, prior)
+    make_spectral_norms_exact(own, scales)
     device = resolve_device(device, next(own.parameters()).dtype)
     original = Original(own, scales, prior.local, device)
 
     with full_precision(device):
-        checked = check(original, sets, function)
+        checked = check(original, model, sets, function)
         inputs = {which: each.x for which, each in checked.sets.items()}
 
         reference = Reference(original, trial(inputs[""]), checked.loss, checked.ending)
@@ -50,6 +52,12 @@ def prepare(
             examples[""],
             examples.get("held-out "),
             form.no_head,
+            checked.prior_saw_inputs,
+        )
+    if len(checked.unused) == len(scorer.layout.shapes):
+        raise ValueError(
+            "The model's output uses none of the sampled parameters, which are "
+            f"{', '.join(checked.unused)}. Unfreeze one that it does use."
         )
     if checked.unused:
         warn(

@@ -1,12 +1,18 @@
 """A Gaussian prior on a model's parameters, and the flat vector that they form."""
 
+import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from numbers import Real
 
 import torch
 from torch import Tensor, nn
+
+from riskbook_lib.networks.model.randomness import private_randomness
 
 _BIAS_SCALE = 0.1
 _NORMALISATION = (
@@ -28,11 +34,11 @@ class Prior:
     of recurrent layers and of attention's input projections are N(0, 1/fan_in).
     Embeddings are N(0, 1), and biases N(0, 0.1²). Normalisation layers, an embedding's
     padding row and parameters with requires_grad=False stay fixed. A weight that is
-    pruned, or parametrized by one tensor, keeps its layer's rule.
+    pruned, or parametrized by one tensor, keeps its layer's rule. A hand-written layer
+    that acts as a linear or a normalisation layer gets the same as torch's.
 
-    Any other parameter is judged by its values. If they vary, its standard deviation is
-    their root mean square, to one figure. If all are zero it is 0.1. If all are some
-    other number, as for a gain or a temperature, it stays fixed.
+    Any other parameter, such as a temperature or a class token, has no default. The
+    model is refused until `scale` covers it.
 
     Args:
         scale: one standard deviation for every sampled parameter, or a mapping from
@@ -55,11 +61,23 @@ def role_of(model: nn.Module, name: str) -> tuple[nn.Module, str]:
     return layer, stem if isinstance(vars(layer).get(stem), Tensor) else own
 
 
-def _default_scale(owner: nn.Module, name: str, values: Tensor) -> float:
-    if isinstance(owner, _NORMALISATION) or not values.requires_grad:
+def _default_scale(owner: nn.Module, name: str, values: Tensor) -> float | None:
+    """None if the model's structure does not settle it."""
+    if not values.requires_grad or values.numel() == 0:
         return 0.0
-    if values.numel() == 0:
+    if isinstance(owner, _NORMALISATION):
+        if name == "weight" and not values.any():
+            raise ValueError(
+                f"Normalisation layers stay fixed, but a {type(owner).__name__} has a "
+                "gain of zero, which would cut off the layers below it for good. Set "
+                "such gains to 1 (in timm, with zero_init_last=False), or name them in "
+                "Prior(scale={name: sd})."
+            )
         return 0.0
+    if not isinstance(owner, _DENSE + EMBEDDINGS + _NO_RELU):
+        scale = _scale_by_behaviour(owner, name)
+        if scale is not None:
+            return scale
     if "bias" in name.split("_"):
         return _BIAS_SCALE
     if isinstance(owner, EMBEDDINGS) and name == "weight":
@@ -74,47 +92,94 @@ def _default_scale(owner: nn.Module, name: str, values: Tensor) -> float:
         return math.sqrt(2 / fan_in)
     if isinstance(owner, _NO_RELU) and values.ndim == 2:
         return math.sqrt(1 / values.shape[1])
-    # Nothing but its own values says what a bare parameter is for.
-    if not values.any():
-        return _BIAS_SCALE
-    if (values == values.flatten()[0]).all():
-        return 0.0
-    return float(f"{values.detach().square().mean().sqrt():.1g}")
+    return None
 
 
-def _default_scales(model: nn.Module) -> dict[str, float]:
-    scales = {}
-    for name, parameter in model.named_parameters():
-        if not parameter.isfinite().all():
-            raise ValueError(f"The parameter {name!r} holds NaN or infinity. Reset it.")
-        scales[name] = _default_scale(*role_of(model, name), parameter)
-    return scales
+@torch.no_grad()
+@private_randomness()
+def _scale_by_behaviour(layer: nn.Module, name: str) -> float | None:
+    """Try a hand-written layer, with random weights, as a linear or a norm layer."""
+    if any(True for child in layer.children() for _ in child.parameters()):
+        return None
+    try:
+        layer = copy.deepcopy(layer).to("cpu", torch.float32).eval()
+        weights = {n: p.uniform_(-1, 1) for n, p in layer.named_parameters()}
+        run, own = partial(type(layer).forward, layer), weights[name]
+    except (RuntimeError, KeyError):  # as for a layer that is pruned
+        return None
+    close = partial(torch.allclose, rtol=0.01, atol=0.01)
+    matrices = [m for p in weights.values() if p.ndim == 2 for m in (p, p.T)]
+    for matrix, batch in product(matrices, [(3,), (3, 2)]):
+        with suppress(Exception):  # the layer may not take this shape
+            x = own.new_empty(*batch, len(matrix)).normal_()
+            offset = run(0 * x)
+            if close(run(x.clone()) - offset, x @ matrix):
+                if own.data_ptr() == matrix.data_ptr():
+                    return math.sqrt(2 / len(matrix))
+                return _BIAS_SCALE if close(offset, own) else None
+    if any(p.squeeze().ndim > 1 for p in weights.values()):
+        return None
+    width = max(p.numel() for p in weights.values())
+    for shape in (3, width), (3, 5, width), (3, width, 5), (3, width, 5, 5):
+        with suppress(Exception):
+            x = own.new_empty(shape).normal_()
+            small, large, opposite = run(4 * x), run(32 * x), run(-4 * x)
+            if (
+                small.shape == shape
+                and close(small, large)
+                and not close(small, opposite)
+            ):
+                return 0.0
+    return None
 
 
 def resolve_scales(model: nn.Module, prior: Prior) -> dict[str, float]:
     """Each parameter's standard deviation, by name; zero where it stays fixed."""
-    scales = _default_scales(model)
-    if prior.scale is None:
-        chosen = {}
-    elif isinstance(prior.scale, Mapping):
-        chosen = dict(prior.scale)
-    else:
-        chosen = {name: prior.scale for name, scale in scales.items() if scale}
-    for name, scale in chosen.items():
-        if name not in scales:
-            raise ValueError(
-                f"The prior names {name!r}, which the model lacks. Its parameters, "
-                f"with tied ones under their first name, are: {', '.join(scales)}."
-            )
+    parameters = dict(model.named_parameters())
+    named = prior.scale if isinstance(prior.scale, Mapping) else {}
+    overall = None if isinstance(prior.scale, Mapping) else prior.scale
+    for name in named.keys() - parameters.keys():
+        raise ValueError(
+            f"The prior names {name!r}, which the model lacks. Its parameters, with "
+            f"tied ones under their first name, are: {', '.join(parameters)}."
+        )
+    for scale in named.values() if overall is None else [overall]:
         if not isinstance(scale, Real) or not 0 <= float(scale) < math.inf:
             raise ValueError(f"A prior's scale must be zero or more, not {scale!r}.")
-        scales[name] = float(scale)
+    found: dict[Tensor, float | None] = {parameters[n]: s for n, s in named.items()}
+    for name, values in model.named_parameters(remove_duplicate=False):
+        if not values.isfinite().all():
+            raise ValueError(f"The parameter {name!r} holds NaN or infinity. Reset it.")
+        if found.get(values) is None:  # a tied one follows its first layer with a rule
+            found[values] = _default_scale(*role_of(model, name), values)
+    scales, unsettled = {}, {}
+    for name, values in parameters.items():
+        chosen = found[values] if overall is None or found[values] == 0 else overall
+        if chosen is None:
+            size = values.detach().float().square().mean().sqrt()
+            unsettled[name] = float(f"{size:.1g}") or _BIAS_SCALE
+        else:
+            scales[name] = float(chosen)
+    if unsettled:
+        example = Prior({**named, **unsettled}, prior.local)
+        raise ValueError(
+            "The model's structure does not say what prior these should have: "
+            f"{', '.join(unsettled)}. Give each a standard deviation, or 0 to keep it "
+            "as it is (on the command line, with --prior NAME=SCALE). For example, by "
+            f"their present sizes: prior=rb.{example}"
+        )
     if not any(scales.values()):
         raise ValueError(
             "The model has no parameter to sample. Unfreeze one, or give it a scale in "
             "Prior(scale={name: sd})."
         )
     return scales
+
+
+def _padding_row(model: nn.Module, name: str) -> int | None:
+    layer, role = role_of(model, name)
+    embeds = isinstance(layer, EMBEDDINGS) and role == "weight"
+    return layer.padding_idx if embeds else None  # type: ignore[return-value]
 
 
 class Layout:
@@ -134,9 +199,7 @@ class Layout:
             piece.copy_(sampled[name])
         centres, deviations = self.split(self.centre), self.split(self.scale)
         for name in sampled:
-            layer, role = role_of(model, name)
-            row = layer.padding_idx if isinstance(layer, EMBEDDINGS) else None
-            if row is not None and role == "weight":
+            if (row := _padding_row(model, name)) is not None:
                 centres[name][row], deviations[name][row] = sampled[name][row], 0
 
     def weights(self, position: Tensor) -> Tensor:
@@ -156,20 +219,20 @@ class Layout:
 
 def draw(
     model: nn.Module, scales: Mapping[str, float], local: bool, seed: int
-) -> dict[str, Tensor]:
-    """Laid out in memory as the parameters are, so that rounding is the same too."""
-    like = next(model.parameters())
-    layout = Layout(model, scales, local, like)
+) -> Iterator[tuple[str, Tensor]]:
+    """Each sampled parameter, laid out in memory as it is, so that it rounds alike."""
     generator = torch.Generator().manual_seed(seed)
-    position = torch.randn(layout.dim, generator=generator, device="cpu").to(like)
-    weights = layout.split(layout.weights(position))
-    return {
-        n: torch.empty_like(model.get_parameter(n)).copy_(weights[n]) for n in weights
-    }
+    for name in filter(scales.get, scales):
+        own = model.get_parameter(name).detach()
+        noise = torch.randn(own.shape, generator=generator, device="cpu")
+        values = own.mul(local).add_(noise.to(own), alpha=scales[name])
+        if (row := _padding_row(model, name)) is not None:
+            values[row] = own[row]
+        yield name, values
 
 
 def load_draw(
     model: nn.Module, scales: Mapping[str, float], local: bool, seed: int
 ) -> None:
-    for name, values in draw(model, scales, local, seed).items():
+    for name, values in draw(model, scales, local, seed):
         model.get_parameter(name).copy_(values)

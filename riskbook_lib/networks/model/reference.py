@@ -5,11 +5,11 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from riskbook_lib.networks.model.checks import alike
 from riskbook_lib.networks.model.copying import Original, call_with
 from riskbook_lib.networks.model.inputs import Inputs, cloned, logits
 from riskbook_lib.networks.model.losses import Loss, TwoScores
 from riskbook_lib.networks.model.prior import draw
+from riskbook_lib.networks.model.purity import alike
 from riskbook_lib.networks.model.recording import Recording
 
 _SEEDS = (1, 2)  # not 0, whose draw is recorded
@@ -33,9 +33,8 @@ class Reference:
         self.model = original.copy()
         self._names = {id(p): name for name, p in self.model.named_parameters()}
         # A head gives scores, which need no call that only makes probabilities of them.
-        self.needless_calls = (
-            {"softmax", "log_softmax"} if loss.counts_errors else set()
-        )
+        skips = loss.counts_errors or ending
+        self.needless_calls = {"softmax", "log_softmax"} if skips else set()
         self.ending_of_head: list[nn.Module] = []
         if ending and isinstance(ending[0], TwoScores):
             self.needless_calls, self.ending_of_head = {"sigmoid"}, [TwoScores()]
@@ -56,7 +55,7 @@ class Reference:
 
     def draw(self, form: nn.Module, seed: int) -> dict[str, Tensor]:
         model, scales, local, device = self._original
-        weights = draw(model, scales, local, seed)
+        weights = dict(draw(model, scales, local, seed))
         return {n: weights[own].to(device) for n, own in self.sampled(form).items()}
 
     def record(self, form: nn.Module) -> Recording:

@@ -35,6 +35,7 @@ class Scorer:
     """Scores batches of chains with the whole forward pass.
 
     `no_head` says why no dense head was found in the model, if one was looked for.
+    If `prior_saw_inputs`, a bound that needs an independent prior does not hold.
     """
 
     def __init__(
@@ -46,10 +47,12 @@ class Scorer:
         examples: Examples,
         holdout: Examples | None,
         no_head: str = "",
+        prior_saw_inputs: bool = False,
     ) -> None:
         self.model, self.scales, self.local, self.loss = model, scales, local, loss
         self.examples, self.holdout, x = examples, holdout, examples.x
         self.no_head, self.device = no_head, examples.y.device
+        self.prior_saw_inputs = prior_saw_inputs
         allow_rnn_gradients(model)
         self.layout = Layout(model, scales, local, next(model.parameters()))
         self.output_shape = model(trial(x, 2)).shape[1:]
@@ -67,7 +70,8 @@ class Scorer:
         """Built anew, as the size of its chunks depends on the device and threads."""
         model = copy.deepcopy(self.model).to(device)
         sets = self.examples.to(device), self.holdout and self.holdout.to(device)
-        return Scorer(model, self.scales, self.local, self.loss, *sets, self.no_head)
+        notes = self.no_head, self.prior_saw_inputs
+        return Scorer(model, self.scales, self.local, self.loss, *sets, *notes)
 
     @property
     def one_logit(self) -> bool:

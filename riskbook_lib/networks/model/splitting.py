@@ -10,7 +10,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from riskbook_lib.networks.model.checks import require_pure
 from riskbook_lib.networks.model.copying import call_with
 from riskbook_lib.networks.model.forward import (
     activations_per_example,
@@ -32,6 +31,7 @@ from riskbook_lib.networks.model.inputs import (
     take,
 )
 from riskbook_lib.networks.model.losses import TwoScores
+from riskbook_lib.networks.model.purity import require_pure
 from riskbook_lib.networks.model.recording import Recording
 from riskbook_lib.networks.model.reference import Reference
 from riskbook_lib.sampling.memory import free_bytes
