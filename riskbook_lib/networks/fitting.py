@@ -12,7 +12,12 @@ from torch import Tensor, nn
 
 from riskbook_lib.networks.model.copying import copied
 from riskbook_lib.networks.model.forward import tuned
-from riskbook_lib.networks.model.losses import check_targets, cross_entropy
+from riskbook_lib.networks.model.losses import (
+    LogProbabilities,
+    are_probabilities,
+    check_targets,
+    cross_entropy,
+)
 from riskbook_lib.networks.model.normalising import (
     make_spectral_norms_exact,
     with_statistics,
@@ -108,12 +113,14 @@ def fit(
     x = x.to(device, weights[0].dtype)
     batches = islice(_batches(len(y), batch, generator), steps)
     with full_precision(device):
-        y = check_targets(cross_entropy, trained(x[:2]), y.to(device))
+        y = check_targets(cross_entropy, outputs := trained(x[:2]), y.to(device))
+        ending = [LogProbabilities()] if are_probabilities(outputs) else []
+        network = nn.Sequential(trained, *ending)
         for step, chosen in enumerate(batches):
             share = min(10 * (step + 1), (steps - step) / 0.9, steps) / steps
             descent.param_groups[0]["lr"] = share * learning_rate
             with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-                loss = nn.functional.cross_entropy(trained(x[chosen]), y[chosen])
+                loss = nn.functional.cross_entropy(network(x[chosen]), y[chosen])
             loss.backward()
             descent.step()
             descent.zero_grad()

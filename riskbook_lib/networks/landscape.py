@@ -20,8 +20,9 @@ class NetworkLandscape(BaseLandscape):
     Args:
         model: an nn.Module that maps a batch of inputs to a score for each class, as a
             tensor, as `.logits` or under the key "logits". A single output is a logit
-            for class 1, or its probability if it comes from a sigmoid. A copy is
-            evaluated in eval mode; yours is never modified.
+            for class 1, or its probability if it comes from a sigmoid. Outputs that
+            sum to 1 are probabilities. A copy is evaluated in eval mode; yours is
+            never modified.
         x, y: the scoring examples and their targets, as tensors or arrays, used as
             given. x may be a tuple or dict of them. Leave y out if x is a dict with
             "labels", or a Dataset or DataLoader of such dicts or of (input, target)
@@ -30,7 +31,8 @@ class NetworkLandscape(BaseLandscape):
             but do not steer the chains.
         loss: "zero-one", "cross-entropy", "squared-error", or a function (outputs, y)
             that returns one loss for each example. Cross-entropy also takes scores of
-            shape (examples, positions, classes), and ignores the label -100.
+            shape (examples, positions, classes), and ignores the label -100. If the
+            model computes a loss of its own, the cross-entropy must equal it.
         prior: a `Prior`, which describes the default.
         device: "cpu", "cuda", "mps" or "auto".
 

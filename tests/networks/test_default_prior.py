@@ -110,19 +110,19 @@ def test_a_new_batchnorm_standardises_other_draws_on_other_examples():
     model, x = deep(), 50 * X + 20
     landscape = measured(*model, x=x)
     assert landscape.target.scorer.prior_saw_inputs and not model[1].running_mean.any()
-    positions = torch.randn(60, landscape.dim)
+    positions = torch.randn(200, landscape.dim)
     draws = list(map(landscape.to_model, landscape.target.weights(positions)))
-    others = 50 * torch.randn(60, 8, 4) + 20  # as many for each as set the layers
+    others = 50 * torch.randn(200, 8, 4) + 20  # as many for each as set the layers
     for depth in (2, 5, 8):
         outputs = torch.stack(
             [d[:depth](o).flatten() for d, o in zip(draws, others, strict=True)]
         )
         for moment, expected in ((outputs.mean(1), 0), (outputs.square().mean(1), 1)):
             # These draws are noisy, and so were the 32 that set the layer.
-            stderr = moment.std() * (1 / 60 + 1 / 32) ** 0.5
+            stderr = moment.std() * (1 / 200 + 1 / 32) ** 0.5
             assert abs(moment.mean() - expected) < 4 * stderr < 0.5
-    own = (draws[0](x).argmax(1) != Y).float().mean()
-    assert landscape.target.risk(positions[:1]) == pytest.approx(own)
+    own = (draws[0](x).argmax(1) != Y).float().mean().item()
+    assert landscape.target.risk(positions[:1]).item() == pytest.approx(own)
 
 
 def test_a_gpu_finds_the_same_statistics():

@@ -55,6 +55,14 @@ def test_only_the_seed_fixes_the_result(model):
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_a_final_softmax_does_not_change_the_training(model):
+    both = model, nn.Sequential(*model, nn.Softmax(1))
+    trained = [
+        flat(fit(each, X, Y, steps=20, optimiser="sgd", device="cpu")) for each in both
+    ]
+    torch.testing.assert_close(*trained)
+
+
 def test_training_starts_from_the_prior():
     x, y = torch.zeros(2, 50), torch.arange(2)
     trained = fit(nn.Linear(50, 2000), x, y, steps=1, learning_rate=1e-9, device="cpu")

@@ -142,6 +142,7 @@ def test_linear_regression_has_its_exact_partition_function(local):
 
 def test_normalisation_and_frozen_parameters_stay_fixed():
     model = Residual()
+    model(data(4)[0])  # which gives its BatchNorm statistics
     model.inner.bias.requires_grad_(False)
     prior = rb.Prior(scale={"last.bias": 0, "last.weight": 3})
     landscape = rb.NetworkLandscape(model, *data(4), prior=prior)

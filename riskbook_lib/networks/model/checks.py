@@ -16,7 +16,7 @@ from riskbook_lib.networks.model.copying import (
     require_independent,
     weight_read_by,
 )
-from riskbook_lib.networks.model.inputs import (
+from riskbook_lib.networks.model.examples import (
     TRIAL,
     Examples,
     Inputs,
@@ -24,7 +24,6 @@ from riskbook_lib.networks.model.inputs import (
     entry,
     extreme_rows,
     first_input,
-    input_name,
     logits,
     map_inputs,
     parts_of,
@@ -32,10 +31,12 @@ from riskbook_lib.networks.model.inputs import (
     trial,
     without_labels,
 )
+from riskbook_lib.networks.model.inputs import input_name
 from riskbook_lib.networks.model.losses import (
     LogProbabilities,
     Loss,
     TwoScores,
+    are_probabilities,
     check_targets,
     cross_entropy,
     cross_entropy_of_positions,
@@ -107,14 +108,13 @@ def check(
     model, scales = original.copy(None if original.local else 0), original.scales
     examples = {w: _as_examples(model, each, loss, w) for w, each in sets.items()}
     x = examples[""].x
-    saw_inputs = not original.local and set_statistics(model, scales, x)
-    for name, values in model.named_buffers() if saw_inputs else ():
-        if name.endswith(("running_mean", "running_var")):
-            original.model.get_buffer(name).copy_(values)
+    saw_inputs = not original.local and _normalise(model, original, x)
     _require_steady(model, x)
+
     answers = {which: call(model, _varied(x)) for which, (x, _) in examples.items()}
     outputs = {which: entry(each, "logits", each) for which, each in answers.items()}
     recording = _record_with_gradients(model, scales, _varied(x), outputs[""])
+
     if loss is cross_entropy and outputs[""].ndim > 2 and outputs[""].shape[-1] > 1:
         loss = cross_entropy_of_positions
     wide = _widened(model, original)
@@ -136,6 +136,7 @@ def check(
                 raise ValueError(f"In the {which}examples: {error}") from error
             raise
         examples[which] = Examples(examples[which].x, targets)
+
     adapted = isinstance(x, dict) or not isinstance(answers[""], Tensor)
     unused = _unused(model, original, recording)
     return Checked(examples, loss, ending, adapted, unused, saw_inputs)
@@ -222,6 +223,15 @@ def as_input(model: nn.Module, x: Inputs, which: str = "") -> Any:
     return x
 
 
+def _normalise(model: nn.Module, original: Original, x: Inputs) -> bool:
+    """Give any new BatchNorm its statistics, in this copy and in all later ones."""
+    found = set_statistics(model, original.scales, x)
+    for name, values in model.named_buffers():
+        if found and name.endswith(("running_mean", "running_var")):
+            original.model.get_buffer(name).copy_(values)
+    return found
+
+
 def _require_steady(model: nn.Module, x: Inputs) -> None:
     changes = {name: p._version for name, p in model.named_parameters()}
     require_pure("model", lambda rows: logits(model, take(x, rows)), first_input(x))
@@ -276,9 +286,8 @@ def _ending(loss: Loss, recording: Recording, wide: Iterator[nn.Module]) -> list
                 "straight from a sigmoid. Return the logit, or torch.sigmoid of it."
             )
         return [TwoScores()]
-    if loss.name != cross_entropy.name or (outputs < 0).any():
-        return []
-    return [LogProbabilities()] if ((outputs.sum(-1) - 1).abs() < 1e-4).all() else []
+    takes_logits = loss.name == cross_entropy.name
+    return [LogProbabilities()] if takes_logits and are_probabilities(outputs) else []
 
 
 def _check_loss(

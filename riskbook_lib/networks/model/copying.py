@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from riskbook_lib._warnings import warn
-from riskbook_lib.networks.model.inputs import Inputs
+from riskbook_lib.networks.model.examples import Inputs
 from riskbook_lib.networks.model.prior import Prior, load_draw, resolve_scales
 from riskbook_lib.networks.model.randomness import private_randomness
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import vmap
 
 from riskbook_lib.networks.model.copying import call_with
-from riskbook_lib.networks.model.inputs import Inputs, first_input, parts_of, trial
+from riskbook_lib.networks.model.examples import Inputs, first_input, parts_of, trial
 from riskbook_lib.networks.model.losses import TwoScores
 
 ACTIVATIONS = (

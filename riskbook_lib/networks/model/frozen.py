@@ -17,8 +17,8 @@ from torch.fx.node import map_aggregate
 from torch.overrides import resolve_name
 
 from riskbook_lib.networks.model.copying import call_with
+from riskbook_lib.networks.model.examples import TRIAL, Inputs, cloned, first_input
 from riskbook_lib.networks.model.head import DenseHead
-from riskbook_lib.networks.model.inputs import TRIAL, Inputs, cloned, first_input
 from riskbook_lib.networks.model.prior import EMBEDDINGS, role_of
 from riskbook_lib.networks.model.purity import alike
 from riskbook_lib.networks.model.recording import Recording, leaves_of

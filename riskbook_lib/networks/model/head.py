@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, fx, nn
 
+from riskbook_lib.networks.model.examples import Inputs
 from riskbook_lib.networks.model.forward import ACTIVATIONS, is_untouched
-from riskbook_lib.networks.model.inputs import Inputs
 from riskbook_lib.networks.model.recording import RESHAPES, Recording, call_name
 
 _BY_NAME = {layer.__name__.lower(): layer for layer in ACTIVATIONS}

@@ -46,6 +46,10 @@ class TwoScores(nn.Module):
         return torch.cat([torch.zeros_like(logit), logit], 1)
 
 
+def are_probabilities(outputs: Tensor) -> bool:
+    return bool((outputs >= 0).all() and ((outputs.sum(-1) - 1).abs() < 1e-4).all())
+
+
 class LogProbabilities(nn.Module):
     """Turns probabilities back into scores, so that no softmax is taken twice."""
 

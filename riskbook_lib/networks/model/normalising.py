@@ -9,7 +9,7 @@ from torch.nn.utils.parametrizations import _SpectralNorm
 from torch.nn.utils.spectral_norm import SpectralNorm
 
 from riskbook_lib.networks.model.copying import copied
-from riskbook_lib.networks.model.inputs import TRIAL, Inputs, call, first_input, take
+from riskbook_lib.networks.model.examples import TRIAL, Inputs, call, first_input, take
 from riskbook_lib.networks.model.prior import Prior, load_draw, resolve_scales
 from riskbook_lib.sampling.devices import full_precision
 

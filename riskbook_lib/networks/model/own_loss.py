@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from riskbook_lib.networks.model.inputs import (
+from riskbook_lib.networks.model.examples import (
     Examples,
     Inputs,
     call,

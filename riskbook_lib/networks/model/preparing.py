@@ -8,7 +8,8 @@ from torch import nn
 from riskbook_lib._warnings import warn
 from riskbook_lib.networks.model.checks import check, private_copy
 from riskbook_lib.networks.model.copying import Original
-from riskbook_lib.networks.model.inputs import Adapter, Examples, read_sets, trial
+from riskbook_lib.networks.model.examples import Adapter, Examples, trial
+from riskbook_lib.networks.model.inputs import read_sets
 from riskbook_lib.networks.model.losses import LossFunction, resolve_loss
 from riskbook_lib.networks.model.normalising import make_spectral_norms_exact
 from riskbook_lib.networks.model.prior import Prior, resolve_scales

@@ -41,8 +41,8 @@ class Prior:
     model is refused until `scale` covers it.
 
     Args:
-        scale: one standard deviation for every sampled parameter, or a mapping from
-            parameter names to those that differ from the default. Zero fixes one.
+        scale: one standard deviation for every parameter that is not fixed, or a
+            mapping from parameter names to their own. Zero fixes one.
         local: centre the prior on the model's own weights instead of zero.
     """
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from riskbook_lib.networks.model.inputs import TRIAL
+from riskbook_lib.networks.model.examples import TRIAL
 from riskbook_lib.networks.model.randomness import global_state
 
 _MASKED = -1e4  # a score at or below this only rules a class out

@@ -13,7 +13,7 @@ from torch import Tensor, fx, nn
 from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
 
-from riskbook_lib.networks.model.inputs import Inputs, cloned
+from riskbook_lib.networks.model.examples import Inputs, cloned
 
 _METADATA = {"__get__", "__len__", "size", "dim", "numel", "stride"}
 _METADATA |= {"is_contiguous", "is_floating_point", "is_complex"}

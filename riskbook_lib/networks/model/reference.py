@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from riskbook_lib.networks.model.copying import Original, call_with
-from riskbook_lib.networks.model.inputs import Inputs, cloned, logits
+from riskbook_lib.networks.model.examples import Inputs, cloned, logits
 from riskbook_lib.networks.model.losses import Loss, TwoScores
 from riskbook_lib.networks.model.prior import draw
 from riskbook_lib.networks.model.purity import alike

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from riskbook_lib.networks.model.examples import Examples, Inputs, first_input, trial
 from riskbook_lib.networks.model.forward import (
     ACTIVATIONS,
     activations_per_example,
@@ -15,7 +16,6 @@ from riskbook_lib.networks.model.forward import (
     is_plain_sequence,
     outputs_of_chains,
 )
-from riskbook_lib.networks.model.inputs import Examples, Inputs, first_input, trial
 from riskbook_lib.networks.model.losses import Loss, TwoScores
 from riskbook_lib.networks.model.prior import Layout
 from riskbook_lib.sampling.devices import allow_rnn_gradients

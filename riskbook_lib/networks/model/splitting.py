@@ -11,6 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from riskbook_lib.networks.model.copying import call_with
+from riskbook_lib.networks.model.examples import (
+    TRIAL,
+    Inputs,
+    cloned,
+    first_input,
+    joined,
+    parts_of,
+    take,
+)
 from riskbook_lib.networks.model.forward import (
     activations_per_example,
     chunk_size,
@@ -21,15 +30,6 @@ from riskbook_lib.networks.model.forward import (
 )
 from riskbook_lib.networks.model.frozen import FEWER, Replay, ReplayError
 from riskbook_lib.networks.model.head import UpToHead, find_head
-from riskbook_lib.networks.model.inputs import (
-    TRIAL,
-    Inputs,
-    cloned,
-    first_input,
-    joined,
-    parts_of,
-    take,
-)
 from riskbook_lib.networks.model.losses import TwoScores
 from riskbook_lib.networks.model.purity import require_pure
 from riskbook_lib.networks.model.recording import Recording
