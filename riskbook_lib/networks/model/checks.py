@@ -87,7 +87,7 @@ def private_copy(model: nn.Module, x: Inputs, prior: Prior) -> nn.Module:
     require_independent(model, run, prior)
     model = copied(model).float() if halved else copied(model)
     if any(map(nn.parameter.is_lazy, model.parameters())):
-        as_input(model, without_labels(x))
+        _answer(model, _converted(model, without_labels(x)))
     others = (m for m in model.modules() if not isinstance(m, EMBEDDINGS))
     elsewhere = {p for layer in others for p in layer.parameters(recurse=False)}
     for layer in model.modules():
@@ -106,12 +106,13 @@ def check(
     """`sets` holds the scoring and any held-out examples, by their names in errors."""
     # A model's own weights may hide a fault, as a last layer of zeros would.
     model, scales = original.copy(None if original.local else 0), original.scales
-    examples = {w: _as_examples(model, each, loss, w) for w, each in sets.items()}
+    examples = {w: _as_examples(model, each, loss) for w, each in sets.items()}
     x = examples[""].x
-    saw_inputs = not original.local and _normalise(model, original, x)
+    answers = {w: _answer(model, each.x, w) for w, each in examples.items()}
+    if saw_inputs := not original.local and _normalise(model, original, x):
+        answers = {w: _answer(model, each.x, w) for w, each in examples.items()}
     _require_steady(model, x)
 
-    answers = {which: call(model, _varied(x)) for which, (x, _) in examples.items()}
     outputs = {which: entry(each, "logits", each) for which, each in answers.items()}
     recording = _record_with_gradients(model, scales, _varied(x), outputs[""])
 
@@ -142,14 +143,14 @@ def check(
     return Checked(examples, loss, ending, adapted, unused, saw_inputs)
 
 
-def _as_examples(model: nn.Module, given: Examples, loss: Loss, which: str) -> Examples:
+def _as_examples(model: nn.Module, given: Examples, loss: Loss) -> Examples:
     x, y = without_labels(given.x), _on_model(model, given.y)
     if own_loss.may_take_labels(model, given.x, loss):
         if (loss.labelled or not y.is_floating_point()) and (y == y.long()).all():
             y = y.long()
         if own_loss.reads_labels(model, _converted(model, trial(x)), trial(y)):
             x = own_loss.with_labels(x, y)
-    return Examples(as_input(model, x, which), y)
+    return Examples(_converted(model, x), y)
 
 
 def _on_model(model: nn.Module, values: Tensor) -> Tensor:
@@ -179,13 +180,12 @@ def _varied(x: Inputs) -> Inputs:
     return take(x, torch.tensor(first + sorted(extremes - {*first})))
 
 
-def as_input(model: nn.Module, x: Inputs, which: str = "") -> Any:
-    """A copy of `x` that the model is seen to take."""
-    x = _converted(model, x)
+def _answer(model: nn.Module, x: Inputs, which: str = "") -> Any:
+    """What the model returns for varied examples, which must hold a row for each."""
     parts = {input_name(key): part for key, part in parts_of(x).items()}
     count = len(first_input(batch := _varied(x)))
     try:
-        outputs = logits(model, batch)
+        answer = call(model, batch)
     except Exception as error:
         given = "; and ".join(
             f"{which}{name} of shape {tuple(part.shape)} and type {part.dtype}, with "
@@ -204,6 +204,7 @@ def as_input(model: nn.Module, x: Inputs, which: str = "") -> Any:
         raise ValueError(
             f"{fault} The model says: {type(error).__name__}: {error}"
         ) from error
+    outputs = entry(answer, "logits", answer)
     if not isinstance(outputs, Tensor):
         raise TypeError(
             'The model must return a tensor, or something with .logits or a "logits" '
@@ -220,7 +221,7 @@ def as_input(model: nn.Module, x: Inputs, which: str = "") -> Any:
             raise ValueError(
                 f"{which}{name} is too large for {part.dtype}. Rescale it."
             )
-    return x
+    return answer
 
 
 def _normalise(model: nn.Module, original: Original, x: Inputs) -> bool:

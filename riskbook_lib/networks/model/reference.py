@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from riskbook_lib.networks.model.copying import Original, call_with
-from riskbook_lib.networks.model.examples import Inputs, cloned, logits
+from riskbook_lib.networks.model.examples import Inputs, cloned, logits, trial
 from riskbook_lib.networks.model.losses import Loss, TwoScores
 from riskbook_lib.networks.model.prior import draw
 from riskbook_lib.networks.model.purity import alike
@@ -80,7 +80,7 @@ class Reference:
 
     def require_match(self, form: nn.Module) -> None:
         """Refuse a model whose plainest form differs."""
-        form(cloned(self.x))  # which fills any cache
+        form(trial(self.x, 2))  # which fills any cache
         if self.matches(form):
             return
         names, run = self.sampled(form), partial(call_with, form, self.draw(form, 0))

@@ -59,7 +59,6 @@ def split(
     reference: Reference,
     inputs: Mapping[str, Inputs],
 ) -> Form:
-    reference.require_match(_plain(model, recording, reference))
     fault = ""
     try:
         if recording.has_frozen_work:
@@ -68,6 +67,7 @@ def split(
         fault = str(error)
     except Exception:  # whatever goes wrong, the whole model still serves
         fault = "a recording of the sampled layers does not serve for every batch"
+    reference.require_match(_plain(model, recording, reference))
     form, no_head = _with_head(model, recording, reference)
     return Form(form, inputs, no_head, fault)
 
