@@ -101,9 +101,11 @@ def _tensors(
 
 def _require_room(count: int, parts: Parts, which: str) -> None:
     # A copy, and its checks.
-    each = sum(2 * x[0].numel() * max(x.element_size(), 4) for x in parts.values())
+    per_example = sum(
+        2 * x[0].numel() * max(x.element_size(), 4) for x in parts.values()
+    )
     device = next(iter(parts.values())).device
-    require_memory(lambda n: n * each, count, f"{which}examples", device)
+    require_memory(lambda n: n * per_example, count, f"{which}examples", device)
 
 
 def _as_tensor(values: Any, name: str) -> Tensor:
@@ -120,8 +122,8 @@ def _as_tensor(values: Any, name: str) -> Tensor:
                 f"the same shape, but {error}. Number any text labels from 0."
             ) from error
         if array.ndim and len(array):
-            each = array.nbytes / len(array)
-            require_memory(lambda n: 3 * n * each, len(array), "examples", _CPU)
+            per_example = array.nbytes / len(array)
+            require_memory(lambda n: 3 * n * per_example, len(array), "examples", _CPU)
         # torch has few operations on unsigned types wider than a byte.
         wide = array.dtype.kind == "u" and array.itemsize > 1
         dtype = np.int64 if wide else array.dtype.newbyteorder("=")

@@ -68,9 +68,9 @@ def _surprise(outputs: Tensor, y: Tensor) -> Tensor:
 def _surprise_of_positions(outputs: Tensor, y: Tensor) -> Tensor:
     """For outputs (examples, ..., classes). `y` pairs each label with its weight."""
     labels, weights = y.unbind(-1)
-    each = _surprise(outputs.flatten(0, -2), labels.long().flatten())
-    each = each.view_as(weights).where(weights > 0, 0)  # class 0 may be masked out
-    return (each * weights).flatten(1).sum(1)
+    losses = _surprise(outputs.flatten(0, -2), labels.long().flatten())
+    losses = losses.view_as(weights).where(weights > 0, 0)  # class 0 may be masked out
+    return (losses * weights).flatten(1).sum(1)
 
 
 def _squares(outputs: Tensor, y: Tensor) -> Tensor:

@@ -67,12 +67,14 @@ def split(
         fault = str(error)
     except Exception:  # whatever goes wrong, the whole model still serves
         fault = "a recording of the sampled layers does not serve for every batch"
-    reference.require_match(_plain(model, recording, reference))
+    reference.require_match(_as_written(model, recording, reference))
     form, no_head = _with_head(model, recording, reference)
     return Form(form, inputs, no_head, fault)
 
 
-def _plain(model: nn.Module, recording: Recording, reference: Reference) -> nn.Module:
+def _as_written(
+    model: nn.Module, recording: Recording, reference: Reference
+) -> nn.Module:
     layers = [*_shield(recording), model, *reference.ending]
     # Nested, a sequence hides its layers from the fast moves until it is tuned.
     return nn.Sequential(*layers) if layers[1:] or is_plain_sequence(model) else model
@@ -85,7 +87,7 @@ def _shield(recording: Recording) -> list[nn.Module]:
 def _with_head(
     model: nn.Module, recording: Recording, reference: Reference
 ) -> tuple[nn.Module, str]:
-    best = _plain(model, recording, reference)
+    best = _as_written(model, recording, reference)
     if is_plain_sequence(best) and reference.matches(other := tuned(best)):
         best = other
     head = find_head(model, recording, reference.needless_calls)
@@ -158,8 +160,8 @@ def _without_frozen(
         "model", lambda rows: form(take(features, rows)), first_input(features)
     )
 
-    each = sum(part[0].nbytes for part in parts_of(features).values())
-    need = each * sum(len(first_input(x)) for x in inputs.values())
+    per_example = sum(part[0].nbytes for part in parts_of(features).values())
+    need = per_example * sum(len(first_input(x)) for x in inputs.values())
     device = first_input(x).device
     if 4 * need > free_bytes(device):  # for the pieces, the whole and the run
         raise ReplayError(f"their outputs would take {need / 1e9:,.2f} GB of memory")
