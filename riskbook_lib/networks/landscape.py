@@ -1,24 +1,16 @@
 """A network and its scoring data, as a landscape."""
 
 import copy
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
 
-from riskbook_lib.networks.model.door import fit_door
-from riskbook_lib.networks.model.inputs import read_examples
-from riskbook_lib.networks.model.losses import (
-    LossFunction,
-    resolve_loss,
-)
-from riskbook_lib.networks.model.preparing import admit, prepare
-from riskbook_lib.networks.model.prior import Prior, resolve_scales
+from riskbook_lib.networks.model.losses import LossFunction
+from riskbook_lib.networks.model.preparing import prepare
+from riskbook_lib.networks.model.prior import Prior
 from riskbook_lib.networks.model.randomness import private_randomness
 from riskbook_lib.networks.target import NetworkTarget
-from riskbook_lib.sampling.devices import full_precision, resolve_device
 from riskbook_lib.sampling.target import BaseLandscape
 
 
@@ -28,8 +20,9 @@ class NetworkLandscape(BaseLandscape):
     Args:
         model: an nn.Module that maps a batch of inputs to a score for each class, as a
             tensor, as `.logits` or under the key "logits". A single output is a logit
-            for class 1, or its probability if it comes from a sigmoid. A copy is
-            evaluated in eval mode; yours is never modified.
+            for class 1, or its probability if it comes from a sigmoid. Outputs that
+            sum to 1 are probabilities. A copy is evaluated in eval mode; yours is
+            never modified.
         x, y: the scoring examples and their targets, as tensors or arrays, used as
             given. x may be a tuple or dict of them. Leave y out if x is a dict with
             "labels", or a Dataset or DataLoader of such dicts or of (input, target)
@@ -38,7 +31,8 @@ class NetworkLandscape(BaseLandscape):
             but do not steer the chains.
         loss: "zero-one", "cross-entropy", "squared-error", or a function (outputs, y)
             that returns one loss for each example. Cross-entropy also takes scores of
-            shape (examples, positions, classes), and ignores the label -100.
+            shape (examples, positions, classes), and ignores the label -100. If the
+            model computes a loss of its own, the cross-entropy must equal it.
         prior: a `Prior`, which describes the default.
         device: "cpu", "cuda", "mps" or "auto".
 
@@ -70,24 +64,8 @@ class NetworkLandscape(BaseLandscape):
         prior = Prior() if prior is None else prior
         if not isinstance(prior, Prior):
             raise TypeError(f"prior must be a Prior or None, not {prior!r}.")
-        function = resolve_loss(loss)
-        sets = {"": read_examples(x, y)}
-        if isinstance(holdout, Dataset | DataLoader | Mapping):
-            holdout = holdout, None
-        if holdout is not None:
-            if not isinstance(holdout, tuple | list) or len(holdout) != 2:
-                raise ValueError(
-                    'holdout must be a pair (x, y), a dict with "labels", a Dataset '
-                    "or a DataLoader."
-                )
-            sets["held-out "] = read_examples(holdout[0], holdout[1], "held-out ")
-        self.original, sets = admit(model, sets, prior, function)
-        self.scales = resolve_scales(self.original, prior)
-        chosen = resolve_device(device, next(self.original.parameters()).dtype)
-        with full_precision(chosen):
-            scorer = prepare(
-                self.original, self.scales, prior.local, function, sets, chosen
-            )
+        original, scorer = prepare(model, (x, y, holdout), loss, prior, device)
+        self.original, self.scales = original.model, original.scales
         self.target = NetworkTarget(scorer, self.scales, device)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -98,7 +76,6 @@ class NetworkLandscape(BaseLandscape):
     def to_model(self, weights: Tensor) -> nn.Module:
         """A copy of the model, in eval mode, that holds one row of `sample`'s draws."""
         model = copy.deepcopy(self.original)
-        fit_door(model, None, False)
         pieces = self.target.scorer.layout.split(
             self.target.checked_weights(weights)
         ).values()

@@ -75,7 +75,7 @@ def test_the_tuned_pass_computes_the_models_own_loss(build, shape):
         model = landscape.to_model(scorer.layout.weights(row))
         plain = nn.functional.cross_entropy(model(x.to(row, copy=True)), y)
         plain.backward()
-        own = torch.cat([p.grad.flatten() for p in landscape._sampled(model)])
+        own = torch.cat([p.grad.flatten() for p in landscape.target.sampled(model)])
         assert risk.item() == pytest.approx(plain.item(), rel=1e-4)
         assert (slope - own * scorer.layout.scale).norm() < 1e-2 * slope.norm()
     assert torch.equal(scorer.examples.x.float(), x)
@@ -142,6 +142,7 @@ def test_linear_regression_has_its_exact_partition_function(local):
 
 def test_normalisation_and_frozen_parameters_stay_fixed():
     model = Residual()
+    model(data(4)[0])  # which gives its BatchNorm statistics
     model.inner.bias.requires_grad_(False)
     prior = rb.Prior(scale={"last.bias": 0, "last.weight": 3})
     landscape = rb.NetworkLandscape(model, *data(4), prior=prior)

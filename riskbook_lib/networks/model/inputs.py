@@ -9,11 +9,33 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate
 
-from riskbook_lib.networks.model.door import Parts
-from riskbook_lib.networks.model.scoring import Examples
+from riskbook_lib.networks.model.examples import Examples, Parts, joined
 from riskbook_lib.sampling.memory import require_memory
 
+_STREAM_EXAMPLES, _STREAM_BYTES = 100_000, 10**9  # the most, unless it has a length
 _CPU = torch.device("cpu")
+
+
+def read_sets(x: Any, y: Any, holdout: Any) -> dict[str, Examples]:
+    """The scoring and any held-out examples, by their names in messages."""
+    sets = {"": read_examples(x, y)}
+    if holdout is None:
+        return sets
+    if isinstance(holdout, Dataset | DataLoader | Mapping):
+        holdout = holdout, None
+    if not isinstance(holdout, tuple | list) or len(holdout) != 2:
+        raise ValueError(
+            'holdout must be a pair (x, y), a dict with "labels", a Dataset or a '
+            "DataLoader."
+        )
+    sets["held-out "] = read_examples(holdout[0], holdout[1], "held-out ")
+    first, other = (
+        set(x) - {"labels"} if isinstance(x, dict) else "one tensor"
+        for x, _ in sets.values()
+    )
+    if first != other:
+        raise ValueError(f"x holds {first}, but held-out x {other}. Make them alike.")
+    return sets
 
 
 def read_examples(x: Any, y: Any, which: str = "") -> Examples:
@@ -36,22 +58,23 @@ def read_examples(x: Any, y: Any, which: str = "") -> Examples:
     else:
         parts, y = _tensors(x, y, which, in_places=None)
     _require_room(len(y), parts, which)
-    for name, values in ({_name(k): v for k, v in parts.items()} | {"y": y}).items():
+    for name, values in (
+        {input_name(k): v for k, v in parts.items()} | {"y": y}
+    ).items():
         faulty = ~values.isfinite().reshape(len(values), -1).all(1)
         if faulty.any():
             raise ValueError(
                 f"{which}{name} holds NaN or infinity, first in example "
                 f"{int(faulty.nonzero()[0])}. Remove or fill them."
             )
-    inputs: Any = parts.get(None, parts)
-    return Examples(inputs, y)
+    return Examples(parts.get(None, parts), y)
 
 
 def _has_labels(x: Any) -> bool:
     return isinstance(x, Mapping) and "labels" in x
 
 
-def _name(key: Any) -> str:
+def input_name(key: Any) -> str:
     return "x" if key is None else f"x[{key!r}]"
 
 
@@ -65,22 +88,24 @@ def _tensors(
             in_places = len(x) != len(y) and any(len(p) == len(y) for p in x)
         x = dict(enumerate(x)) if in_places else x
     given = x if isinstance(x, Mapping) else {None: x}
-    parts = {key: _as_tensor(given[key], which + _name(key)) for key in given}
+    parts = {key: _as_tensor(given[key], which + input_name(key)) for key in given}
     if not parts.keys() - {"labels"}:
         raise ValueError(f"{which}x holds no inputs.")
     for key, part in parts.items():
         if len(part) != len(y):
             raise ValueError(
-                f"{which}{_name(key)} has {len(part)} examples but y has {len(y)}."
+                f"{which}{input_name(key)} has {len(part)} examples but y has {len(y)}."
             )
     return parts, y
 
 
 def _require_room(count: int, parts: Parts, which: str) -> None:
     # A copy, and its checks.
-    each = sum(2 * x[0].numel() * max(x.element_size(), 4) for x in parts.values())
+    per_example = sum(
+        2 * x[0].numel() * max(x.element_size(), 4) for x in parts.values()
+    )
     device = next(iter(parts.values())).device
-    require_memory(lambda n: n * each, count, f"{which}examples", device)
+    require_memory(lambda n: n * per_example, count, f"{which}examples", device)
 
 
 def _as_tensor(values: Any, name: str) -> Tensor:
@@ -97,8 +122,8 @@ def _as_tensor(values: Any, name: str) -> Tensor:
                 f"the same shape, but {error}. Number any text labels from 0."
             ) from error
         if array.ndim and len(array):
-            each = array.nbytes / len(array)
-            require_memory(lambda n: 3 * n * each, len(array), "examples", _CPU)
+            per_example = array.nbytes / len(array)
+            require_memory(lambda n: 3 * n * per_example, len(array), "examples", _CPU)
         # torch has few operations on unsigned types wider than a byte.
         wide = array.dtype.kind == "u" and array.itemsize > 1
         dtype = np.int64 if wide else array.dtype.newbyteorder("=")
@@ -112,12 +137,10 @@ def _as_tensor(values: Any, name: str) -> Tensor:
 
 def _gather(source: Dataset[Any] | DataLoader[Any], which: str) -> tuple[Parts, Tensor]:
     """One pass over the source, in the order that it gives."""
-    count = None
-    if isinstance(source, DataLoader):
-        loader = source
-    else:
-        loader = DataLoader(source, batch_size=64)
+    loader = source if isinstance(source, DataLoader) else DataLoader(source, 64)
+    count, length, size = None, 0, 0
     with suppress(TypeError):  # a stream has no length
+        length = len(loader)
         count = len(loader.sampler) if isinstance(loader.sampler, Sized) else None
     name, seen = f"{which}{type(source).__name__}", 0
     batches: list[Parts] = []
@@ -139,7 +162,7 @@ def _gather(source: Dataset[Any] | DataLoader[Any], which: str) -> tuple[Parts, 
         batches.append(parts)
         targets.append(y)
         first, last = (
-            {_name(k): tuple(v.shape[1:]) for k, v in batches[i].items()}
+            {input_name(k): tuple(v.shape[1:]) for k, v in batches[i].items()}
             | {"y": tuple(targets[i].shape[1:])}
             for i in (0, -1)
         )
@@ -148,11 +171,19 @@ def _gather(source: Dataset[Any] | DataLoader[Any], which: str) -> tuple[Parts, 
                 f"The {name} gives examples of shapes {first} and {last}. Pad or "
                 "resize them to one shape."
             )
-        seen += len(y)
+        seen, size = seen + len(y), size + sum(p.nbytes for p in parts.values())
+        # A stream's own length may be a little off, or far off if it never ends.
+        if len(batches) > 2 * length and (
+            seen > _STREAM_EXAMPLES or size > _STREAM_BYTES
+        ):
+            raise ValueError(
+                f"The {name} may be endless. One of unknown length can give at most "
+                f"{_STREAM_EXAMPLES:,} examples and {_STREAM_BYTES / 1e9:g} GB. Give "
+                "it a __len__, or take a fixed set, as itertools.islice does."
+            )
     if not batches:
         raise ValueError(f"The {name} holds no examples.")
-    parts = {key: torch.cat([each[key] for each in batches]) for key in batches[0]}
-    return parts, torch.cat(targets)
+    return joined(batches), torch.cat(targets)
 
 
 def _batches(loader: DataLoader[Any], name: str) -> Iterator[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
@@ -32,6 +32,31 @@ class Loss:
         return self.surrogate or self
 
 
+class TwoScores(nn.Module):
+    """Turns one logit into scores for classes 0 and 1: zero, and the logit."""
+
+    def __init__(self, probability: bool = False) -> None:
+        super().__init__()
+        self.probability = probability
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        logit = outputs.reshape(-1, 1)
+        if self.probability:
+            logit = torch.logit(logit, torch.finfo(logit.dtype).eps)
+        return torch.cat([torch.zeros_like(logit), logit], 1)
+
+
+def are_probabilities(outputs: Tensor) -> bool:
+    return bool((outputs >= 0).all() and ((outputs.sum(-1) - 1).abs() < 1e-4).all())
+
+
+class LogProbabilities(nn.Module):
+    """Turns probabilities back into scores, so that no softmax is taken twice."""
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs.clamp(min=torch.finfo(outputs.dtype).tiny).log()
+
+
 def _errors(outputs: Tensor, y: Tensor) -> Tensor:
     return (outputs.argmax(1) != y).to(outputs.dtype)
 
@@ -43,8 +68,9 @@ def _surprise(outputs: Tensor, y: Tensor) -> Tensor:
 def _surprise_of_positions(outputs: Tensor, y: Tensor) -> Tensor:
     """For outputs (examples, ..., classes). `y` pairs each label with its weight."""
     labels, weights = y.unbind(-1)
-    each = _surprise(outputs.flatten(0, -2), labels.long().flatten())
-    return (each.view_as(weights) * weights).flatten(1).sum(1)
+    losses = _surprise(outputs.flatten(0, -2), labels.long().flatten())
+    losses = losses.view_as(weights).where(weights > 0, 0)  # class 0 may be masked out
+    return (losses * weights).flatten(1).sum(1)
 
 
 def _squares(outputs: Tensor, y: Tensor) -> Tensor:
@@ -126,9 +152,13 @@ def check_targets(loss: Loss, outputs: Tensor, y: Tensor) -> Tensor:
             f"targets of shape {tuple(y[: len(outputs)].shape)} and type {y.dtype}: "
             f"{error}"
         ) from error
-    if not isinstance(values, Tensor) or values.shape != outputs.shape[:1]:
+    shape = tuple(getattr(values, "shape", ()))
+    if not isinstance(values, Tensor) or shape != outputs.shape[:1]:
         raise ValueError(
-            "The loss must return one number for each example. With a loss from torch, "
-            'pass reduction="none".'
+            f"The loss must return one number for each example, but for {len(outputs)} "
+            f"it returns shape {shape}. A loss from torch needs "
+            'reduction="none", and then a sum or mean over any other axis. If it has '
+            "class weights, torch's mean divides by theirs, so divide them by "
+            "weight[y].mean() to keep the same loss."
         )
     return y
