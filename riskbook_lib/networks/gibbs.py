@@ -20,6 +20,7 @@ from riskbook_lib.networks.target import NetworkTarget, classifier_of
 from riskbook_lib.sampling.devices import full_precision, to_numpy
 from riskbook_lib.sampling.estimates.bounds import (
     REFUTED,
+    dependence,
     pac_bayes,
     refutes,
     require_confidence,
@@ -55,6 +56,7 @@ class VersionSpace:
     by_chain: np.ndarray
     _examples: int = field(default=0, repr=False)
     _held_out: tuple[np.ndarray, int] | None = field(default=None, repr=False)
+    _dependence: str | None = field(default=None, repr=False)
 
     def risk_bound(self, delta: float = 0.05) -> Estimate:
         """A PAC-Bayes bound on the Gibbs risk: these weights' mean on the population.
@@ -67,6 +69,8 @@ class VersionSpace:
         bound = float(pac_bayes(0.0, -mass.value, self._examples, delta))
         slope = (1 - bound) / self._examples  # in -log Z
         found = replace(mass, value=bound, stderr=slope * mass.stderr)
+        if self._dependence:
+            return replace(found, trusted=False, reason=self._dependence)
         if self._held_out:
             risks, count = self._held_out  # of each draw, on so many examples
             mean = risks.mean(), risks.std(ddof=1) / math.sqrt(len(risks))
@@ -105,7 +109,8 @@ def version_space(
     by_chain = start + _integrals(prior, runs)
     [draws] = draws_of(run, target, settings, observe)
     log_mass = _pooled(by_chain, _trunk_lags(runs))
-    return VersionSpace(log_mass, draws, by_chain, count, _held_out(target, run))
+    doubts = _held_out(target, run), dependence(target.describe())
+    return VersionSpace(log_mass, draws, by_chain, count, *doubts)
 
 
 @torch.no_grad()

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from riskbook_lib.networks.model.losses import LossFunction
+from riskbook_lib.networks.model.examples import digest
+from riskbook_lib.networks.model.inputs import read_sets
+from riskbook_lib.networks.model.losses import LossFunction, resolve_loss
 from riskbook_lib.networks.model.preparing import prepare
 from riskbook_lib.networks.model.prior import Prior
 from riskbook_lib.networks.model.randomness import private_randomness
@@ -64,9 +66,10 @@ class NetworkLandscape(BaseLandscape):
         prior = Prior() if prior is None else prior
         if not isinstance(prior, Prior):
             raise TypeError(f"prior must be a Prior or None, not {prior!r}.")
-        original, scorer = prepare(model, (x, y, holdout), loss, prior, device)
+        function, sets = resolve_loss(loss), read_sets(x, y, holdout)
+        original, scorer = prepare(model, sets, function, prior, device)
         self.original, self.scales = original.model, original.scales
-        self.target = NetworkTarget(scorer, self.scales, device)
+        self.target = NetworkTarget(scorer, self.scales, digest(sets.values()), device)
 
     def __getstate__(self) -> dict[str, Any]:
         # The user's model may live on a GPU, which a worker may lack.

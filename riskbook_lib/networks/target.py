@@ -21,9 +21,13 @@ class NetworkTarget(Target):
     KERNELS = (*Target.KERNELS, "minibatch")
 
     def __init__(
-        self, scorer: Scorer, scales: Mapping[str, float], device: str | torch.device
+        self,
+        scorer: Scorer,
+        scales: Mapping[str, float],
+        digest: str,
+        device: str | torch.device,
     ) -> None:
-        self.scorer, self._scales = scorer, scales
+        self.scorer, self._scales, self.digest = scorer, scales, digest
         self.asked_device, self.device = (
             device,
             resolve_device(device, scorer.layout.centre.dtype),
@@ -81,6 +85,7 @@ class NetworkTarget(Target):
         return {
             "dim": self.dim,
             "prior": {"scales": self._scales, "local": scorer.local},
+            "prior_saw_inputs": scorer.prior_saw_inputs,
             "loss": scorer.loss.name,
             "examples": count,
             "held_out": 0 if scorer.holdout is None else len(scorer.holdout.y),

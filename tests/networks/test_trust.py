@@ -45,6 +45,19 @@ def test_a_bound_that_the_held_out_risk_refutes_is_not_trusted(leaked):
         assert not (leaked and bound.trusted)
 
 
+@pytest.mark.parametrize("seen_others", [False, True])
+def test_a_bound_is_untrusted_if_a_batchnorm_learnt_the_scored_inputs(seen_others):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.BatchNorm1d(3, affine=False), nn.Linear(3, 2))
+    if seen_others:
+        model(torch.randn(50, 3))
+    x = torch.randn(8, 3)
+    landscape = rb.NetworkLandscape(model, x, (x[:, 0] > 0).long(), device="cpu")
+    curve, space = rb.risk_entropy(landscape, 3), rb.version_space(landscape)
+    for bound in (curve.risk_bound(3), space.risk_bound()):
+        assert bound.trusted if seen_others else "BatchNorm" in bound.reason
+
+
 @pytest.mark.parametrize("kernel", ["auto", "pcn"])
 def test_a_checkpoint_refuses_the_same_examples_in_another_order(kernel, tmp_path):
     x, y = torch.eye(6), torch.arange(6) % 2

@@ -1,7 +1,8 @@
 """Examples as tensors, with one input or several, and how a model is called on them."""
 
+import hashlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -24,6 +25,18 @@ class Examples(NamedTuple):
 
     def to(self, device: torch.device) -> "Examples":
         return Examples(map_inputs(lambda x: x.to(device), self.x), self.y.to(device))
+
+
+def digest(sets: Iterable[Examples]) -> str:
+    """A hash of the examples in their order, by which a checkpoint knows them."""
+    total = hashlib.sha256()
+    for x, y in sets:
+        for part in (*parts_of(x).values(), y):
+            for piece in part.split(1024):  # bounds the copy of a view or a GPU's data
+                total.update(
+                    piece.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+                )
+    return total.hexdigest()[:16]
 
 
 def map_inputs(function: Callable[[Tensor], Tensor], x: Inputs) -> Any:

@@ -1,7 +1,5 @@
 """From a user's model and examples to a Scorer: read, copy, check, record and split."""
 
-from typing import Any
-
 import torch
 from torch import nn
 
@@ -9,8 +7,7 @@ from riskbook_lib._warnings import warn
 from riskbook_lib.networks.model.checks import check, private_copy
 from riskbook_lib.networks.model.copying import Original
 from riskbook_lib.networks.model.examples import Adapter, Examples, trial
-from riskbook_lib.networks.model.inputs import read_sets
-from riskbook_lib.networks.model.losses import LossFunction, resolve_loss
+from riskbook_lib.networks.model.losses import Loss
 from riskbook_lib.networks.model.normalising import make_spectral_norms_exact
 from riskbook_lib.networks.model.prior import Prior, resolve_scales
 from riskbook_lib.networks.model.reference import Reference
@@ -21,14 +18,12 @@ from riskbook_lib.sampling.devices import full_precision, resolve_device
 
 def prepare(
     model: nn.Module,
-    data: tuple[Any, Any, Any],
-    loss: str | LossFunction,
+    sets: dict[str, Examples],
+    loss: Loss,
     prior: Prior,
     device: str | torch.device,
 ) -> tuple[Original, Scorer]:
-    """`data` is (x, y, holdout). At most two copies of the model exist at a time."""
-    function, sets = resolve_loss(loss), read_sets(*data)
-
+    """At most two copies of the model exist at a time."""
     own = private_copy(model, sets[""].x, prior)
     scales = resolve_scales(own, prior)
     make_spectral_norms_exact(own, scales)
@@ -36,7 +31,7 @@ def prepare(
     original = Original(own, scales, prior.local, device)
 
     with full_precision(device):
-        checked = check(original, model, sets, function)
+        checked = check(original, model, sets, loss)
         inputs = {which: each.x for which, each in checked.sets.items()}
 
         reference = Reference(original, trial(inputs[""]), checked.loss, checked.ending)

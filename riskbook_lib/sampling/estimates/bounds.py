@@ -1,6 +1,7 @@
 """The PAC-Bayes bound, in which prior mass takes the place of a model's capacity."""
 
 import math
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -12,11 +13,22 @@ LOCAL_PRIOR = (
     "The prior is centred on the model's own weights. The bound holds only if those "
     "were chosen without the scored examples."
 )
+SAW_INPUTS = (
+    "A new BatchNorm took its statistics from the scored examples, so the theorem does "
+    "not apply. First run the model in training mode on other inputs."
+)
 REFUTED = (
     "The held-out risk is clearly above the bound, so the theorem does not apply. "
     "Fixed weights or the inputs' scaling may depend on the scored examples, or the "
     "held-out ones may come from another population."
 )
+
+
+def dependence(info: Mapping[str, Any]) -> str | None:
+    """Why the prior that a landscape describes may depend on its examples, if so."""
+    if isinstance(prior := info.get("prior"), dict) and prior["local"]:
+        return LOCAL_PRIOR
+    return SAW_INPUTS if info.get("prior_saw_inputs") else None
 
 
 def refutes(

@@ -14,8 +14,8 @@ from scipy.special import logsumexp, xlog1py
 from riskbook_lib.sampling import forbidden
 from riskbook_lib.sampling.estimates import storage
 from riskbook_lib.sampling.estimates.bounds import (
-    LOCAL_PRIOR,
     REFUTED,
+    dependence,
     pac_bayes,
     refutes,
     require_confidence,
@@ -202,9 +202,7 @@ class Curve:
 
         def one(b: float) -> Point:
             value, error, reason = self._at(b, read)
-            if isinstance(prior := self.info.get("prior"), dict) and prior["local"]:
-                reason = reason or LOCAL_PRIOR
-            return value, error, reason or refutation
+            return value, error, reason or dependence(self.info) or refutation
 
         return elementwise("beta", beta, one)
 
