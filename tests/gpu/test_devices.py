@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -153,6 +154,30 @@ for setting in [
 def test_old_and_new_settings_are_overridden_and_then_restored_exactly():
     command = [sys.executable, "-W", "error", "-c", USERS_SETTINGS]
     result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+OLD_FLAGS = """
+import pytest, torch, riskbook_lib as rb
+from tests.support.emulated_gpu import EmulatedGPU
+
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        with torch.backends.cudnn.flags(enabled=False):
+            return super().forward(x)
+
+data = torch.eye(4), torch.arange(4) % 2
+with EmulatedGPU():
+    with pytest.raises(ValueError, match="First set torch.backends.cudnn.allow_tf32"):
+        rb.NetworkLandscape(Model(4, 2), *data, device="cuda")
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    assert rb.sample(rb.NetworkLandscape(Model(4, 2), *data), 0, effort=0.02).is_cuda
+"""
+
+
+def test_a_model_that_reads_the_old_flags_is_told_a_remedy_that_works():
+    command, root = [sys.executable, "-c", OLD_FLAGS], Path(__file__).parents[2]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=root)
     assert result.returncode == 0, result.stderr
 
 
