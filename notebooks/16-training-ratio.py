@@ -34,7 +34,7 @@ check_parameters(globals(), "effort > 0", "0 <= seed < 2**63")
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
-from scipy import special, stats
+from scipy import special
 from torch import nn
 
 import riskbook_lib as rb
@@ -48,6 +48,7 @@ from riskbook_lib.publishing import (
     explore,
     margin_of_error,
     mean_with_error,
+    mostly_trusted,
     plus_minus,
     say,
     show,
@@ -55,6 +56,7 @@ from riskbook_lib.publishing import (
     stored_result,
     table,
     training_set,
+    variance_interval,
 )
 from riskbook_lib.theory import gardner
 
@@ -446,7 +448,7 @@ for m, count in SETS.items():
 
 # %%
 sizes = np.array(list(gibbs))
-doubtful = np.array([gibbs[m]["trusted"].mean() < 0.8 for m in sizes])
+doubtful = np.array([not mostly_trusted(gibbs[m]["trusted"]) for m in sizes])
 verdicts = np.concatenate([run["trusted"] for run in gibbs.values()])
 
 
@@ -473,17 +475,6 @@ entropy = binned.value - np.log(np.sinh(half_rise) / half_rise)
 
 
 # %%
-def variance_interval(found, noise):
-    """A 95% interval for σ² at each risk."""
-    dof, tails = len(found) - 1, np.array([[0.975], [0.025]])
-    limits = dof * found.var(0, ddof=1) / stats.chi2.ppf(tails, dof) - noise.mean(0)
-    picks = rng.integers(len(found), size=(2000, len(found)))
-    resampled = found[picks].var(1, ddof=1) - noise[picks].mean(1)
-    limits = np.vstack([limits, np.quantile(resampled, [0.025, 0.975], axis=0)])
-    return np.array([limits.min(0), limits.max(0)]).clip(min=0)
-
-
-# %%
 def summary(m):
     """μ and σ² at the risks where the runs overlap and the entropy is trusted."""
     usable = overlap(gibbs[m], centres) & binned.trusted
@@ -498,7 +489,7 @@ def summary(m):
         "shortfall": m * np.log1p(-r) - mu.value,
         "lag": np.full_like(r, (reverse - forward) / 2),
         "variance": found.var(0, ddof=1) - noise.mean(0),
-        "interval": variance_interval(found, noise),
+        "interval": variance_interval(found, noise, rng),
     }
 
 

@@ -57,9 +57,11 @@ from riskbook_lib.publishing import (
     LongRuns,
     band,
     claim,
+    dots,
     explore,
     margin_of_error,
     mean_with_error,
+    mostly_trusted,
     plus_minus,
     say,
     show,
@@ -550,7 +552,7 @@ claim(
 # %%
 def over_sets(values, run):
     """A mean over training sets, which is trusted if their runs are."""
-    return rb.Estimate(*mean_with_error(values), run["trusted"].mean() >= 0.8)
+    return rb.Estimate(*mean_with_error(values), mostly_trusted(run["trusted"]))
 
 
 log_z, bound, forward_bound, gibbs_risk, broken = {}, {}, {}, {}, 0
@@ -565,15 +567,8 @@ for m, run in gibbs.items():
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
 def plot_means(ax, estimates, colour, marker, label):
-    at = np.array(list(estimates))
-    values, errors, trusted = np.transpose(
-        [(each.value, 2 * each.stderr, each.trusted) for each in estimates.values()]
-    )
     look = {"color": colour, "marker": marker, "ms": 6}
-    ax.errorbar(at, values, errors, label=label, **look)
-    doubted = trusted == 0
-    hollow = {"ls": "", "mfc": "white", "zorder": 3, "label": f"_{label}, not trusted"}
-    ax.plot(at[doubted], values[doubted], **hollow, **look)
+    dots(ax, list(estimates), estimates.values(), label, **look)
     ax.set(xscale="log", xlabel="training examples $m$")
     ax.set_xticks(sizes, sizes)
     ax.minorticks_off()

@@ -44,8 +44,10 @@ from riskbook_lib.publishing import (
     LongRuns,
     band,
     claim,
+    dots,
     margin_of_error,
     mean_with_error,
+    mostly_trusted,
     plus_minus,
     say,
     show,
@@ -53,6 +55,7 @@ from riskbook_lib.publishing import (
     stored_result,
     table,
     training_set,
+    variance_interval,
 )
 from riskbook_lib.sampling.devices import resolve_device
 
@@ -727,7 +730,7 @@ paired = runs.arrays("paired", gibbs, data="MNIST", cases=cases, **settings)
 # %%
 sizes = [case["m"] for case in runs.provenance("paired").settings["cases"]]
 real = {m: stored_result("training-ratio", f"m{m}") for m in (10, *sizes)}
-sound = {m: run["trusted"].mean() >= 0.8 for m, run in real.items()}
+sound = {m: mostly_trusted(run["trusted"]) for m, run in real.items()}
 limit, network, gaps = {}, {}, {}
 for m, by_chain, errors in zip(sizes, paired["log_z"], paired["errors"], strict=True):
     limit[m], network[m] = by_chain.mean(1), real[m]["by_chain"][: len(errors)].mean(2)
@@ -1037,17 +1040,6 @@ scaled_gains = [
 
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
-def dots(ax, across, estimates, fmt, label, **look):
-    """Bars of two standard errors, with open symbols where not trusted."""
-    rows = [(e.value, 2 * e.stderr, e.trusted) for e in estimates]
-    up, error, trusted = np.transpose(rows)
-    ax.errorbar(across, up, error, fmt=fmt, label=label, **look)
-    if not trusted.all():
-        look |= {"mfc": "white", "zorder": 3, "label": f"_{label}, not trusted"}
-        ax.plot(across[trusted == 0], up[trusted == 0], fmt[-1], **look)
-    return up, error
-
-
 def draw_widths():
     fig, axes = plt.subplots(1, 2, figsize=(7.0, 3.5))
     panels = [
@@ -1062,7 +1054,8 @@ def draw_widths():
             ("frozen", style.PURPLE, "^"),
         ]:
             estimates = [e[key] for e in sweep.values()]
-            up, error = dots(ax, inverse, estimates, marker, key, color=colour)
+            dots(ax, inverse, estimates, key, color=colour, marker=marker, ls="")
+            up, error = np.transpose([(e.value, e.stderr) for e in estimates])
             weights = inverse / error**2
             slope, ends = (
                 weights @ up / (weights @ inverse),
@@ -1177,12 +1170,8 @@ def log_joint(log_z, risks, r):
 
 
 def variance_and_interval(values):
-    sets, total, tails = len(values), values.mean(1).var(ddof=1), [0.025, 0.975]
-    best = true_variance(values)
-    limits = (sets - 1) * total / stats.chi2.ppf(tails, sets - 1) - (total - best)
-    resampled = true_variance(values[rng.integers(sets, size=(2000, sets))])
-    limits = np.r_[limits, np.quantile(resampled, tails)].clip(min=0)
-    return best, limits.min(), limits.max()
+    noise = values.var(1, ddof=1) / values.shape[1]
+    return true_variance(values), *variance_interval(values.mean(1), noise, rng)
 
 
 # %%
@@ -1343,7 +1332,7 @@ def draw_learning_curve():
     ]:
         across = np.array([distinct[m] for m in risks])
         look = {"color": colour, "ms": size, "lw": 1.2}
-        dots(ax, across, risks.values(), f"-{marker}", name, **look)
+        dots(ax, across, risks.values(), name, marker=marker, **look)
     ax.set(xscale="log", xlabel="different training digits", ylim=(0, 0.9))
     ax.set_ylabel("Gibbs risk on unseen digits")
     ax.set_xticks([10, 30, 100, 300, 1000], [10, 30, 100, 300, 1000])

@@ -3,9 +3,12 @@
 from riskbook_lib.publishing._claims import claim
 from riskbook_lib.publishing._estimates import (
     band,
+    dots,
     margin_of_error,
     mean_with_error,
+    mostly_trusted,
     plus_minus,
+    variance_interval,
 )
 from riskbook_lib.publishing._examples import teacher_labels, training_set
 from riskbook_lib.publishing._figures import explore, show
@@ -19,9 +22,11 @@ __all__ = [
     "band",
     "check_parameters",
     "claim",
+    "dots",
     "explore",
     "margin_of_error",
     "mean_with_error",
+    "mostly_trusted",
     "plus_minus",
     "say",
     "show",
@@ -30,4 +35,5 @@ __all__ = [
     "table",
     "teacher_labels",
     "training_set",
+    "variance_interval",
 ]

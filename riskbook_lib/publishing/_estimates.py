@@ -1,10 +1,11 @@
 """An Estimate in a figure, a table or a claim, always with its error."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, ndtri
+from scipy.special import chdtri, ndtr, ndtri
 
 from riskbook_lib.sampling.estimates.comparison import student
 from riskbook_lib.sampling.estimates.estimate import Estimate
@@ -31,6 +32,41 @@ def mean_with_error(values: ArrayLike, axis: int = -1) -> _Mean:
         return _Mean(array.mean(axis), array.mean(axis) * np.nan)
     error = array.std(axis, ddof=1) / np.sqrt(count)
     return _Mean(array.mean(axis), error * student(2, count) / 2)
+
+
+def variance_interval(
+    values: np.ndarray, noise: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A 95% interval for the variance along axis 0, less the values' own `noise`.
+
+    It spans the χ² interval, which assumes a normal distribution, and the bootstrap's,
+    which is too narrow for few values. `noise` holds a variance for each value.
+    """
+    count, tails = len(values), [0.025, 0.975]
+    squares = (count - 1) * values.var(0, ddof=1)
+    normal = [squares / chdtri(count - 1, tail) - noise.mean(0) for tail in tails]
+    picks = rng.integers(count, size=(2000, count))
+    resampled = values[picks].var(1, ddof=1) - noise[picks].mean(1)
+    limits = np.concatenate([normal, np.quantile(resampled, tails, axis=0)])
+    return np.array([limits.min(0), limits.max(0)]).clip(min=0)
+
+
+def mostly_trusted(verdicts: ArrayLike) -> bool:
+    """Whether to trust a mean over these runs: four in five must have passed."""
+    return bool(np.mean(verdicts) >= 0.8)
+
+
+def dots(
+    ax: "Axes", x: ArrayLike, estimates: Iterable[Estimate], label: str, **look: Any
+) -> None:
+    """Markers with bars of two standard errors, open where they are not trusted."""
+    rows = [(each.value, 2 * each.stderr, not each.trusted) for each in estimates]
+    y, bars, doubted = np.transpose(rows)
+    ax.errorbar(x, y, bars, label=label, **look)
+    if doubted.any():
+        look |= {"ls": "", "mfc": "white", "zorder": 3}
+        points = np.compress(doubted, [x, y], axis=1)
+        ax.plot(*points, label=f"_{label}, not trusted", **look)
 
 
 def band(

@@ -4,7 +4,15 @@ import pytest
 from scipy import stats
 
 import riskbook_lib as rb
-from riskbook_lib.publishing import band, margin_of_error, mean_with_error, plus_minus
+from riskbook_lib.publishing import (
+    band,
+    dots,
+    margin_of_error,
+    mean_with_error,
+    mostly_trusted,
+    plus_minus,
+    variance_interval,
+)
 from riskbook_lib.sampling.estimates.estimate import Estimate
 
 CHANCE = 2 * stats.norm.sf(4)
@@ -14,6 +22,26 @@ def test_text_gives_the_error_and_any_doubt():
     assert plus_minus(Estimate(-1.234, 0.05, True), 2) == "−1.23 ± 0.05"
     assert plus_minus(Estimate(0.5, 0.1, False), 1) == "0.5 ± 0.1 (not trusted)"
     assert plus_minus(Estimate(np.nan, np.nan, False)) == "out of reach"
+
+
+def test_dots_are_open_where_they_are_not_trusted():
+    fig, ax = plt.subplots()
+    dots(ax, [1, 2], [Estimate(3, 1, True), Estimate(4, 1, False)], "a", marker="o")
+    assert ax.lines[-1].get_xydata().tolist() == [[2, 4]]
+    assert ax.lines[-1].get_markerfacecolor() == "white"
+    plt.close(fig)
+
+
+def test_a_mean_is_trusted_if_four_runs_in_five_are():
+    assert mostly_trusted([1, 1, 1, 1, 0]) and not mostly_trusted([1, 1, 1, 0])
+
+
+def test_the_interval_covers_a_variance_under_noise():
+    rng = np.random.default_rng(0)
+    values = rng.normal(scale=np.sqrt(4 + 1), size=(10, 400))
+    low, high = variance_interval(values, np.ones_like(values), rng)
+    assert ((low < 4) & (high > 4)).mean() > 0.95 - 4 * np.sqrt(0.95 * 0.05 / 400)
+    assert np.median(high) < 16 and np.median(low) < 1
 
 
 def test_a_band_leaves_untrusted_points_off_its_line():
