@@ -4,6 +4,7 @@ import functools
 import itertools
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from tiny_networks import (
@@ -158,6 +159,7 @@ def test_the_directions_follow_the_temperature_and_the_chains_stay_put(monkeypat
     monkeypatch.setattr(
         chains, "_make_moves", lambda *_: [{"risk": chains.risks[None]}]
     )
+    chains.tallies["needed"] = np.array(1)  # as if the spectrum were steep
     counts = []
     for force in 0.9, 1.9, 1e6, 0.9:
         chains.sweep(Boltzmann((force * EXAMPLES) ** 0.5), record=False)
@@ -271,7 +273,7 @@ def test_a_large_basis_is_orthonormal_and_keeps_the_outputs(shape, rank):
         return torch.randn(1, *size, generator=generator)
 
     other, inputs = (draw(shape[0], rank) @ draw(rank, shape[1]) for _ in range(2))
-    directions = basis.Basis.of(inputs, basis.principal_patterns(other))
+    directions = basis.Basis.of(inputs, basis.principal_patterns(other)[0])
     coordinates = draw(50, directions.features.shape[1])
     weights = directions.lift(coordinates)
     # What the directions miss moves only with the trunk, so it must be little.

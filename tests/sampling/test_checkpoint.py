@@ -172,7 +172,7 @@ def test_one_changed_label_and_another_best_known_are_noticed(path):
     start = np.zeros(network().dim)
     with interrupted(lambda stages: True):
         rb.risk_entropy(network(), **QUICK, best_known=start, checkpoint=path)
-    assert_refused(path, "another landscape", network(relabel=True), best_known=start)
+    assert_refused(path, "examples_digest", network(relabel=True), best_known=start)
     assert_refused(path, "best_known was", network(), best_known=start + 0.01)
 
 

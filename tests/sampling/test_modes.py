@@ -63,7 +63,7 @@ def test_each_mode_gets_its_share_of_the_draws(gradient):
 
 
 def test_with_no_switches_the_shares_are_wrong_and_sample_warns(no_switches):
-    with pytest.warns(RuntimeWarning, match="modes may have the wrong weights"):
+    with pytest.warns(RuntimeWarning, match="may be biased: .*(modes|basin)"):
         assert worst_share(rb.sample(mixture(16), 1)) > 8
 
 

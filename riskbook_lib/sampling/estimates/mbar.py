@@ -192,6 +192,8 @@ class Density:
             np.append(0, np.diff(self.below)[order].cumsum().clip(max=most))
         )
         tail = parts[order][counts > 0]
+        if tail[-1] == -np.inf:  # the risk is constant
+            return 0.0
         return float(counts[counts > 0] @ (tail - tail[-1]) / most)
 
     @cached_property
