@@ -12,7 +12,11 @@ WHEEL := _build/wheel
 PAGES := tests/site/test_pages.py tests/site/test_ledger.py tests/test_wheel.py
 PAGES += tests/site/test_pdf.py
 
-.PHONY: book pdf test lint book-from-wheel test-pages test-library
+# The others come in shares, which make deals out to its two jobs.
+FOLDERS := gpu networks release commands
+SHARES := $(addprefix test-,$(FOLDERS))
+
+.PHONY: book pdf test lint book-from-wheel test-pages test-rest $(SHARES)
 
 book: $(VENV)/.installed-book
 	$(BIN)/riskbook build --jobs 2
@@ -22,10 +26,13 @@ pdf: $(VENV)/.installed-pdf
 
 # Processes of one thread each do much more than one process of several.
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(MAKE) --jobs=2 lint test-pages test-library
+	OMP_NUM_THREADS=1 $(MAKE) --jobs=2 lint test-pages test-rest $(SHARES)
 
-test-library: $(VENV)/.installed-dev
-	$(BIN)/pytest $(addprefix --ignore=,$(PAGES))
+$(SHARES): test-%: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/$*
+
+test-rest: $(VENV)/.installed-dev
+	$(BIN)/pytest $(addprefix --ignore=,$(PAGES) $(addprefix tests/,$(FOLDERS)))
 
 test-pages: book-from-wheel
 	$(BIN)/pytest $(PAGES) --site=_build/html

@@ -75,6 +75,8 @@ def _parts(value: Any) -> list[Any]:
             return [value.__wrapped__]
         case set() | frozenset():  # whose order differs from one process to the next
             return sorted(map(code_digest, value))
+        case torch.Tensor(is_meta=True):
+            return [value.dtype, value.shape]
         case torch.Tensor():  # whose pickle holds an address
             flat = value.detach().cpu().to_dense().flatten().contiguous()
             content = flat.view(torch.uint8).numpy()

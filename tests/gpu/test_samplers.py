@@ -123,7 +123,7 @@ def as_if_large(monkeypatch):
     for schedule in gibbs._Sharpening, annealed._Sizes:  # which choose for themselves
 
         def candidates(*arguments, own=schedule.candidates):
-            return (with_plan(each, populations=2) for each in own(*arguments))
+            return map(shortened, own(*arguments))
 
         monkeypatch.setattr(schedule, "candidates", candidates)
     monkeypatch.setattr("riskbook_lib.networks.samplers.training._LENGTHS", [2])

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from riskbook_lib.publishing import _code_digest
 from riskbook_lib.publishing._code_digest import code_digest
@@ -150,3 +151,8 @@ def test_another_process_gets_the_same_digest(helper):
     command = [sys.executable, "-c", f"exec({script!r})"]
     said = subprocess.check_output(command, cwd=helper.parent, env=variables, text=True)
     assert said.strip() == digest()
+
+
+def test_a_tensor_without_values_counts_by_its_shape():
+    small, large = (torch.empty(size, device="meta") for size in (2, 3))
+    assert code_digest(small) == code_digest(small.clone()) != code_digest(large)

@@ -345,18 +345,16 @@ def test_the_status_names_the_run_and_the_time_left(root, monkeypatch, capsys):
     shutil.copytree(FIXTURES, root / "book/results/tiny")
     monkeypatch.delenv("RISKBOOK_PROGRESS")
     monkeypatch.setattr(status_line, "_LOG_REFRESH", 0.01)
-    said = ""
 
     def wait_for_the_line(seed):
-        nonlocal said
         for _ in range(3000):
-            said += capsys.readouterr().err
-            if f"{seed} of 2 cases" in said:
+            if f"{seed} of 2 cases" in sys.stderr.getvalue():
                 break
             time.sleep(0.01)
         return {"seed": seed}
 
     with status_line.relaying() as progress, variables(progress):
         runs().arrays("one", wait_for_the_line, data="", cases=[{}, {"seed": 1}])
+    said = capsys.readouterr().err
     assert said.startswith("one (1 of 2; the rest last took ")
     assert "): 1 of 2 cases, " in said and " s left\n" in said
