@@ -53,7 +53,7 @@ def variance_interval(
 
 def mostly_trusted(verdicts: ArrayLike) -> bool:
     """Whether to trust a mean over these runs: four in five must have passed."""
-    return bool(np.mean(verdicts) >= 0.8)
+    return bool(np.asarray(verdicts).mean() >= 0.8)
 
 
 def dots(
