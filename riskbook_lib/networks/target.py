@@ -85,7 +85,8 @@ class NetworkTarget(Target):
         return {
             "dim": self.dim,
             "prior": {"scales": self._scales, "local": scorer.local},
-            "prior_saw_inputs": scorer.prior_saw_inputs,
+            # Only if true, as `measure` names its checkpoints after these facts.
+            **({"prior_saw_inputs": True} if scorer.prior_saw_inputs else {}),
             "loss": scorer.loss.name,
             "examples": count,
             "held_out": 0 if scorer.holdout is None else len(scorer.holdout.y),

@@ -128,3 +128,9 @@ def test_a_retuned_sampler_carries_on_from_the_same_file(tmp_path, monkeypatch):
     assert len(curve._stages[-2].risks) < len(curve._stages[1].risks) / 2
     found, (exact, error) = curve.log_partition(4), brute_force(make(), 4)
     assert abs(found.value - exact) < 4 * np.hypot(found.stderr, error) < 1.5
+
+
+def test_the_facts_after_which_measure_names_a_checkpoint_are_as_released():
+    """With one more, an unfinished measurement would not be found, and start afresh."""
+    facts = pinned_runs.with_trunk().target.describe()
+    assert " ".join(facts) == "dim prior loss examples held_out resolution"
