@@ -62,8 +62,15 @@ def test_each_mode_gets_its_share_of_the_draws(gradient):
     assert worst_share(rb.sample(mixture(16, gradient), 1, chains=512)) < 4
 
 
-def test_with_no_switches_the_shares_are_wrong_and_sample_warns(no_switches):
-    with pytest.warns(RuntimeWarning, match="may be biased: .*(modes|basin)"):
+def test_with_no_switches_the_shares_are_wrong_and_sample_warns(
+    no_switches, monkeypatch
+):
+    with pytest.warns(RuntimeWarning, match="that the chains have missed"):
+        rb.sample(mixture(16), 1)
+    # The check on the modes' shares must also see it alone.
+    blind = "riskbook_lib.sampling.moves.all_weights.implied_log_z"
+    monkeypatch.setattr(blind, lambda *_: -math.inf)
+    with pytest.warns(RuntimeWarning, match="modes may have the wrong weights"):
         assert worst_share(rb.sample(mixture(16), 1)) > 8
 
 
