@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 
 from riskbook_lib.networks.landscape import NetworkLandscape
-from riskbook_lib.networks.model.scoring import Examples, Scorer
+from riskbook_lib.networks.model.examples import Examples
+from riskbook_lib.networks.model.scoring import Scorer
 from riskbook_lib.networks.samplers.training import BATCH, descend
 from riskbook_lib.publishing import mean_with_error
 from riskbook_lib.sampling.devices import full_precision

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from riskbook_lib.networks.model.scoring import Examples, Scorer
+from riskbook_lib.networks.model.examples import Examples
+from riskbook_lib.networks.model.scoring import Scorer
 from riskbook_lib.sampling.devices import normal_like
 from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves import kernels

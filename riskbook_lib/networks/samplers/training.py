@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from riskbook_lib.networks.model.scoring import Examples, Scorer
+from riskbook_lib.networks.model.examples import Examples
+from riskbook_lib.networks.model.scoring import Scorer
 from riskbook_lib.sampling.devices import normal_like
 
 _LENGTHS = 50, 200, 800  # in steps, each tried if the last was too short
