@@ -122,6 +122,10 @@ class Chains(ABC):
         for step in self.steps.values():
             step.adapt()
 
+    def acceptance(self) -> float:
+        """The share accepted of this stage's essential moves so far."""
+        return _share(self._essential) if self._essential else 1.0
+
     def end_stage(self) -> tuple[float, dict[str, float]]:
         """Adapt to the sweeps since the last call, and say how many moves succeeded.
 
@@ -131,7 +135,7 @@ class Chains(ABC):
         # Rounding can depend on the layout in memory, which a checkpoint does not keep.
         self._map_state(Tensor.contiguous)
         self.fitted = {name: each.contiguous() for name, each in self.fitted.items()}
-        essential = _share(self._essential) if self._essential else 1.0
+        essential = self.acceptance()
         by_move = {name: _share(tries) for name, tries in self._accepted.items()}
         self._accepted, self._essential = defaultdict(list), []
         return essential, by_move

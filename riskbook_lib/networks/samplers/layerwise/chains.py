@@ -28,6 +28,7 @@ from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves.chains import Chains, Move, Records, Sampler
 from riskbook_lib.sampling.run.plan import Plan
 
+_TRUNK_ACCEPTANCE = 0.4  # the most that its step is tuned for
 _PRIOR_DRAWS = 32  # of the head, for each of the trunk
 
 
@@ -134,6 +135,7 @@ class LayerwiseChains(Chains):
         else:
             if self.state.directions != self._directions(likelihood.strength):
                 self.restart(self.position(), likelihood.strength)
+            self._carry_trunk_step(likelihood.strength)
             rows = self._make_moves(self.tuning(likelihood), record)
         records = moves.joined(rows)
         if record and self._trunk.layout.dim:
@@ -141,8 +143,20 @@ class LayerwiseChains(Chains):
         return records
 
     def adapt(self) -> None:
+        if head := self.acceptance():
+            # The surrogate's error refuses a trunk move as it does the head's, however
+            # short the step, unless a window averages it out.
+            share = 1.25 if self._sampler.sweep.window > 1 else 0.5
+            self.steps["trunk"].target = min(share * head, _TRUNK_ACCEPTANCE)
         super().adapt()
         self._guide.adapt()
+
+    def _carry_trunk_step(self, strength: float) -> None:
+        """A trunk's effect on log Z grows with β, faster than a few trials can show."""
+        step, before = self.steps["trunk"], self.tallies.get("strength", strength)
+        if step.size < step.most:
+            step.size = min(step.size * float(before / strength), step.most)
+        self.tallies["strength"] = np.array(strength)
 
     def _make_moves(
         self, tuning: moves.Tuning, record: bool

@@ -28,6 +28,19 @@ def separation(features: Tensor, members: Tensor) -> Tensor:
     return (between / total).log()
 
 
+def _calibrated(wish: Tensor, features: Tensor, batch: Tensor) -> Tensor:
+    """Weights (chains, batch, 1) with which the batch stands for all the examples.
+
+    Stretching the features leaves their separation alone, as some examples gain what
+    others lose. A plain batch misses that balance, which is most of its error.
+    """
+    gains = (wish * (features - features.mean(1, keepdim=True))).sum(2, keepdim=True)
+    gains = gains[:, batch]
+    mean = gains.mean(1, keepdim=True)
+    variance = gains.var(1, correction=0, keepdim=True).clamp(min=1e-30)
+    return (1 - (gains - mean) * mean / variance) * (features.shape[1] / len(batch))
+
+
 class Step(NamedTuple):
     """The end of one leapfrog step of the trunk."""
 
@@ -101,8 +114,10 @@ class Guide:
         with torch.enable_grad():
             seen = basis.features.mT.detach().requires_grad_()
             (wish,) = torch.autograd.grad(separation(seen, self._members).sum(), seen)
-            wish = wish[:, batch] * (wish.shape[1] / len(batch))
-            wish = basis.lift(wish - wish.mean(1, keepdim=True))
+            weights = _calibrated(wish, basis.features.mT, batch)
+            wish = wish[:, batch]
+            mean = (weights * wish).sum(1, keepdim=True) / seen.shape[1]
+            wish = basis.lift(weights * (wish - mean))
             leaf = trunk.detach().requires_grad_()
             features = self._trunk.features(leaf, batch)
             if not features.requires_grad:

@@ -10,8 +10,9 @@ import torch
 from torch import Generator, Tensor
 
 from riskbook_lib.networks.samplers.layerwise.basis import Basis, step_widths
+from riskbook_lib.networks.samplers.layerwise.bridge import cross
+from riskbook_lib.networks.samplers.layerwise.course import Course, Point
 from riskbook_lib.networks.samplers.layerwise.guide import Guide
-from riskbook_lib.networks.samplers.layerwise.head import Trajectory
 from riskbook_lib.networks.samplers.layerwise.joint import Joint
 from riskbook_lib.networks.samplers.layerwise.outputs import Outputs
 from riskbook_lib.networks.samplers.layerwise.preactivations import Preactivations
@@ -32,13 +33,13 @@ _BRIDGE = 0.7  # of the head's usual step
 _REDRAW = math.pi / 2  # the angle that redraws the trunk
 
 STEPS = {  # as a run begins
-    "strong": StepSize(0.15, most=0.25, target=0.7),
+    "strong": StepSize(0.15, most=0.25, target=0.7, inertia=10),
     "leading": StepSize(0.15, most=0.25, target=0.7),
     "weak": StepSize(0.3, most=0.7, target=0.7),
     "joint": StepSize(0.15, most=0.25, target=0.7),
-    "trunk": StepSize(_REDRAW, most=_REDRAW, target=0.35, order=2, inertia=5),
+    "trunk": StepSize(_REDRAW, most=_REDRAW, target=0.35, order=2, inertia=10),
     # The surrogate's temperature τ, in the head's moves and in the joint move.
-    "surrogate": StepSize(0.1, most=0.5, target=0.33, order=2),
+    "surrogate": StepSize(0.1, most=0.5, target=0.33, order=2, inertia=20),
     "joint_temperature": StepSize(0.1, most=0.5, target=0.45, order=2),
 }
 
@@ -84,7 +85,8 @@ def _move_head(
     widths, now = step_widths(state.basis), network.now(state)
     tries, rows, chances = [], [], defaultdict(list)
     for _ in range(trajectories):
-        end = _trajectory(state, tuning, generator, kind, ends, widths, spread)
+        course = _course(state, tuning, generator, kind, ends, widths, spread)
+        end = course.follow(_start(state, span, generator), tuning.length(kind))
         new = network.outputs(end.scores, spread)
         log_ratio, smooth_ratio = _log_ratios(tuning.likelihood, now, new, end.work)
         # A shorter step would mend only the part of the error that is its own.
@@ -132,11 +134,20 @@ def _move_trunk(state: Layers, tuning: Tuning, generator: Generator) -> Moved:
     # it is the same in both directions.
     ends = [s.preactivations.holding(state.coordinates, span) for s in (state, new)]
     widths, spread = step_widths(old, new.basis), (old.spread * new.basis.spread).sqrt()
-    end = _trajectory(state, tuning, generator, "strong", ends, widths, spread)
+    course = _course(state, tuning, generator, "strong", ends, widths, spread)
+    now = network.now(state)
 
-    outputs = network.outputs(end.scores, new.basis.spread)
-    log_ratio, smooth_ratio = _log_ratios(
-        tuning.likelihood, network.now(state), outputs, end.work
+    def log_weight(point: Point, end: int) -> Tensor:
+        outputs = network.outputs(point.scores, (old, new.basis)[end].spread)
+        return _log_ratios(tuning.likelihood, now, outputs, point.work)[0]
+
+    end, log_ratio = cross(
+        course,
+        _start(state, span, generator),
+        tuning.sweep.bridge * tuning.length("strong"),
+        tuning.sweep.window,
+        log_weight,
+        generator,
     )
     accepted = accept(log_ratio - work, generator)
     state = _with_head(state, accepted, span, end)._replace(
@@ -145,8 +156,8 @@ def _move_trunk(state: Layers, tuning: Tuning, generator: Generator) -> Moved:
         offset=choose(accepted, new.offset, state.offset),
         basis=new.basis.where(accepted, old),
     )
-    observed = {} if rise is None else {"rise": rise, "gain": smooth_ratio}
-    return state, Outcome(accepted, {"trunk": chance(smooth_ratio - work)}, observed)
+    observed = {} if rise is None else {"rise": rise, "gain": log_ratio}
+    return state, Outcome(accepted, {"trunk": chance(log_ratio - work)}, observed)
 
 
 def _propose_trunk(
@@ -175,7 +186,7 @@ def _propose_trunk(
     return new, work, rise
 
 
-def _trajectory(
+def _course(
     state: Layers,
     tuning: Tuning,
     generator: Generator,
@@ -183,19 +194,24 @@ def _trajectory(
     ends: list[Preactivations],
     widths: Tensor,
     spread: Tensor,
-) -> Trajectory:
+) -> Course:
     network, span = tuning.network, tuning.span(kind)
-    size, steps = _jittered(state, tuning, generator, kind), tuning.length(kind)
-    if ends[1:]:
-        size, steps = _BRIDGE * size, tuning.sweep.bridge * steps
-    return network.head.trajectory(
+    size = _jittered(state, tuning, generator, kind) * (_BRIDGE if ends[1:] else 1)
+    return Course(
+        network.head,
         ends,
-        (state.coordinates[:, :, span], state.upper),
         (size[:, None] * widths[:, :, span], size * (kind != "weak")),
         lambda scores: tuning.likelihood.gradient(network.outputs(scores, spread)),
-        steps,
         generator,
     )
+
+
+def _start(state: Layers, span: slice, generator: Generator) -> Point:
+    """With fresh momenta."""
+    blocks = state.coordinates[:, :, span], state.upper
+    momenta = (normal_like(block, generator) for block in blocks)
+    no_work = state.upper.new_zeros(len(state.upper))
+    return Point._make([*blocks, *momenta, state.outputs, no_work])
 
 
 def _jittered(state: Layers, tuning: Tuning, generator: Generator, kind: str) -> Tensor:
@@ -204,7 +220,7 @@ def _jittered(state: Layers, tuning: Tuning, generator: Generator, kind: str) ->
     return tuning.network.steps[kind].size * (0.7 + 0.6 * noise[:, 0])
 
 
-def _with_head(state: Layers, accepted: Tensor, span: slice, end: Trajectory) -> Layers:
+def _with_head(state: Layers, accepted: Tensor, span: slice, end: Point) -> Layers:
     coordinates = state.coordinates.clone()
     coordinates[:, :, span] = choose(accepted, end.coordinates, coordinates[:, :, span])
     return state._replace(
