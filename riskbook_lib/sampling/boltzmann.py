@@ -90,6 +90,7 @@ def risk_entropy(
         "chains": run.plan.chains,
         "populations": run.plan.populations,
         "hardware": "; ".join(sorted(run.hardware)),
+        "path": {part: "; ".join(each) for part, each in sorted(run.path.items())},
         "seconds": run.seconds,
         "cpu_seconds": run.cpu_seconds,
         "versions": run.versions,

@@ -23,13 +23,15 @@ from riskbook_lib.networks.model import products
 from riskbook_lib.networks.samplers import choice
 from riskbook_lib.networks.samplers.layerwise import (
     basis,
+    bridge,
+    course,
     guide,
-    head,
     joint,
     moves,
     preactivations,
 )
 from riskbook_lib.networks.samplers.layerwise import settings as presets
+from riskbook_lib.networks.samplers.layerwise.force import Force
 from riskbook_lib.networks.samplers.layerwise.guide import Guide, separation
 from riskbook_lib.networks.samplers.layerwise.likelihoods import (
     Annealed,
@@ -123,6 +125,20 @@ def test_the_joint_move_is_invariant_and_moves_every_weight(name, device):
     score, moved = drift(landscape(name, device=device), "joint")
     assert score < 4
     assert moved.min() > 0.3
+
+
+@pytest.mark.parametrize("strong", [0, 64])
+def test_the_trunk_move_is_invariant_with_windows_and_more_often_accepted(strong):
+    (_, alone), (score, moved) = (
+        drift(landscape("wide"), "trunk", strong=strong, window=w) for w in (1, 5)
+    )
+    assert score < 4
+    assert moved[0] > alone[0]
+
+
+def test_a_window_whose_best_point_is_always_picked_fails(monkeypatch):
+    monkeypatch.setattr(bridge, "uniform_like", lambda like, _: 0.5 + 0 * like.isnan())
+    assert drift(landscape("wide"), "trunk", window=5)[0] > 4
 
 
 def test_a_joint_move_that_forgets_the_work_of_its_kicks_fails(monkeypatch):
@@ -292,25 +308,15 @@ def test_a_large_basis_is_orthonormal_and_keeps_the_outputs(shape, rank):
 def test_the_kicks_follow_the_gradient_of_the_surrogate(name, likelihood):
     chains = chains_at(landscape(name), exact_draws(landscape(name))[:5])
     chains.steps["surrogate"].size, top = 0.5, chains._head
-    start = (
-        chains.state.preactivations.at(chains.state.coordinates),
-        chains.state.upper,
-    )
+    state = chains.state
+    start, values = [state.coordinates, state.upper], state.preactivations
 
-    def outputs(scores):
-        return chains.network.outputs(scores, chains.state.basis.spread)
+    def energy(coordinates, upper):
+        scores = top.scores(values.at(coordinates), upper)
+        return likelihood.energy(chains.network.outputs(scores, state.basis.spread))
 
-    def energy(values, upper):
-        return likelihood.energy(outputs(top.scores(values.clone(), upper)))
-
-    layers = top._activations + top._upper_layers
-    gradients = top._backward(
-        layers,
-        start[0].clone(),
-        start[1],
-        lambda s: likelihood.gradient(outputs(s)),
-        True,
-    )
+    surrogate = type(likelihood), likelihood.beta, 0.5, state.basis.spread
+    gradients = Force(top, chains._targets, *surrogate, (values,))(0.0, start)
     generator = torch.Generator().manual_seed(0)
     nudges = [3e-4 * torch.randn(each.shape, generator=generator) for each in start]
     ends = [
@@ -367,7 +373,7 @@ def test_the_head_move_is_invariant_for_a_smooth_loss():
 @pytest.mark.parametrize("move", ["trunk", "strong"])
 @pytest.mark.parametrize("strong", [0, 64])
 def test_a_move_that_forgets_the_work_of_its_kicks_fails(move, strong, monkeypatch):
-    forget_the_work(monkeypatch, head)
+    forget_the_work(monkeypatch, course)
     assert drift(landscape("wide"), move, strong=strong)[0] > 4
 
 

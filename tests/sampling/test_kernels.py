@@ -157,7 +157,7 @@ def test_a_switch_that_may_land_in_a_third_mode_fails_that_test(monkeypatch):
     assert drift_under(switch) > 8
 
 
-def test_the_work_of_the_kicks_is_the_growth_of_the_gaussian_energy(monkeypatch):
+def test_the_work_of_the_kicks_is_the_growth_of_the_gaussian_energy():
     generator = torch.Generator().manual_seed(0)
     blocks = [
         torch.randn(5, n, generator=generator, dtype=torch.float64) for n in (2, 3)
@@ -167,11 +167,9 @@ def test_the_work_of_the_kicks_is_the_growth_of_the_gaussian_energy(monkeypatch)
     def energy(blocks):
         return torch.cat([*blocks, *momenta], 1).square().sum(1) / 2
 
-    before, supply = energy(blocks), iter(momenta)
-    monkeypatch.setattr(kernels, "normal_like", lambda *_: next(supply))
-    angles = [block.abs() / 4 for block in blocks]
+    before, angles = energy(blocks), [block.abs() / 4 for block in blocks]
     end, work = kernels.leapfrog(
-        blocks, angles, lambda step, x: [x[0].sin(), x[1] ** 2], 4, generator
+        blocks, momenta, angles, lambda _, x: [x[0].sin(), x[1] ** 2], 4
     )
     assert work.abs().min() > 0.01
     torch.testing.assert_close(work, energy(end) - before)

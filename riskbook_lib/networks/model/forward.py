@@ -125,9 +125,10 @@ def outputs_of_chains(
     # A bare squeeze() in the model would take a lone example's axis too.
     like = first_input(x)
     batch = trial(x, 2) if len(like) == 1 and not standard else x
+    channels_last = like.is_cpu or torch.is_autocast_enabled(like.device.type)
 
     def outputs(own: dict[str, Tensor]) -> Tensor:
-        if standard and not together and like.is_cpu:
+        if standard and not together and channels_last:
             # `to` rather than `contiguous`, which skips filters with one input channel.
             own = {
                 name: p.to(memory_format=torch.channels_last) if p.ndim == 4 else p

@@ -102,6 +102,12 @@ class Scorer:
         return range(start, len(layers))
 
     @property
+    def has_trunk(self) -> bool:
+        """Whether any weights below the head are sampled."""
+        layers = (int(name.partition(".")[0]) for name in self.layout.shapes)
+        return min(layers) < self.head.start
+
+    @property
     def head_shapes(self) -> list[torch.Size]:
         """The (units, inputs) of each of the head's dense layers."""
         names = (f"{index}.weight" for index in self.head)

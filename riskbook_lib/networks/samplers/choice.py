@@ -10,10 +10,7 @@ from riskbook_lib.networks.samplers.layerwise.chains import Layerwise
 from riskbook_lib.networks.samplers.layerwise.guide import BATCH
 from riskbook_lib.networks.samplers.minibatch import Minibatch
 from riskbook_lib.sampling import memory
-from riskbook_lib.sampling.moves.all_weights import (
-    AllWeights,
-    all_weights,
-)
+from riskbook_lib.sampling.moves.all_weights import AllWeights, all_weights
 from riskbook_lib.sampling.moves.chains import Choice, Sampler
 from riskbook_lib.sampling.moves.trajectories import Trajectories
 from riskbook_lib.sampling.run.plan import (
@@ -25,6 +22,7 @@ from riskbook_lib.sampling.run.plan import (
 from riskbook_lib.sampling.target import Target
 
 _CHEAP_HEAD, _CHEAP_PASS = 2**20, 2**22  # numbers that a chain touches in them
+_HEAVY_HEAD, _HEAVY_PASS = 2**17, 2**24  # from which half precision repays its set-up
 _WIDE = 512  # units; with more, the layers above can follow most of a change alone
 _GPU_BATCH = 2**23  # numbers, at which a GPU's kernel takes longer than its launch
 _GPU_CHAINS = 8, 128  # the fewest that are worth a GPU, and the most that the fit likes
@@ -35,7 +33,7 @@ def candidates(target: Target, scorer: Scorer, settings: Settings) -> Iterator[C
     by_layer = settings.kernel == "auto" and not scorer.head_obstacle
     # With a gradient for every weight, a small model needs no special moves.
     if by_layer and (not scorer.small or scorer.loss.counts_errors):
-        yield layerwise(scorer, settings)
+        yield layerwise(scorer, settings, curve=not settings.for_draws)
     plan = _plan_for_all_weights(scorer, settings)
     if settings.kernel == "minibatch":
         yield Choice(Minibatch(), plan, 'kernel="minibatch" was asked for.')
@@ -52,7 +50,7 @@ def candidates(target: Target, scorer: Scorer, settings: Settings) -> Iterator[C
         reason = choice.reason + why * (settings.kernel == "auto")
         yield choice._replace(reason=reason, slow=slow)
     if by_layer:
-        yield layerwise(scorer, settings)
+        yield layerwise(scorer, settings, curve=not settings.for_draws)
 
 
 def _plan_for_all_weights(scorer: Scorer, settings: Settings) -> Plan:
@@ -72,7 +70,7 @@ def near_minimum(scorer: Scorer, settings: Settings) -> Choice:
         math.pi / 2, math.pi / 4, 0.75, steps, most_dense=256, longest_step=0.35
     )
     sampler = AllWeights("hmc", trajectories=fitting, matrices=scorer.layout.matrices)
-    chains = settings.chains or (16 if scorer.small else 4)
+    chains = 16 if scorer.small else 4
     plan = Plan(chains, 1, 1, math.ceil(3 * settings.effort), burn_in=0, costly=True)
     plan = _for_device(scorer, sampler, plan, settings, 1, scorer.work)
     return Choice(
@@ -80,11 +78,19 @@ def near_minimum(scorer: Scorer, settings: Settings) -> Choice:
     )
 
 
-def layerwise(scorer: Scorer, settings: Settings) -> Choice:
+def layerwise(scorer: Scorer, settings: Settings, curve: bool = False) -> Choice:
     count, effort = len(scorer.examples.y), settings.effort
     # Whether arithmetic, and not torch's overhead, takes most of a step's time.
     large = not scorer.small and count > BATCH
     sampler = _layerwise_sampler(scorer, large)
+    if curve:  # which has error bars by which to judge a trunk's rounding
+        heavy = scorer.work > _HEAVY_PASS
+        exact = (
+            None
+            if heavy and not sampler.joint and scorer.has_trunk
+            else "the trunk is small"
+        )
+        sampler = replace(sampler, exact_trunk=exact)
     # Longer runs cure lag and more chains do not, so populations multiply late.
     copies = 1 if large and settings.chains else max(1, math.isqrt(int(effort / 2)))
     chains, length = (16, 12) if scorer.small else (4, 3)
@@ -108,8 +114,7 @@ def layerwise(scorer: Scorer, settings: Settings) -> Choice:
 def _layerwise_sampler(scorer: Scorer, large: bool) -> Layerwise:
     count, shapes, loss = len(scorer.examples.y), scorer.head_shapes, scorer.loss
     units, inputs = shapes[0]
-    layers = (int(name.partition(".")[0]) for name in scorer.layout.shapes)
-    has_trunk = min(layers) < scorer.head.start
+    has_trunk = scorer.has_trunk
     head_work = count * sum(math.prod(shape) for shape in shapes)
     joint = has_trunk and head_work <= _CHEAP_HEAD and scorer.work <= _CHEAP_PASS
     # With few examples the guide would cost more than the rest of the move.
@@ -130,7 +135,8 @@ def _layerwise_sampler(scorer: Scorer, large: bool) -> Layerwise:
     else:
         sweep = replace(presets.USUAL, rounds=rounds)
     directions = presets.FIRST_DIRECTIONS if grows else None
-    return Layerwise(sweep, tuple(shapes), directions, guided, joint)
+    heavy_head = count * units > _HEAVY_HEAD
+    return Layerwise(sweep, tuple(shapes), directions, guided, joint, heavy_head)
 
 
 def _for_device(

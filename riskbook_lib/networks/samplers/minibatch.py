@@ -11,6 +11,7 @@ from torch import Tensor
 from riskbook_lib.networks.model.examples import Examples
 from riskbook_lib.networks.model.scoring import Scorer
 from riskbook_lib.sampling.devices import normal_like
+from riskbook_lib.sampling.fast.path import REPLAY
 from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves import kernels
 from riskbook_lib.sampling.moves.chains import Chains, Move, Outcome, Records, Sampler
@@ -97,7 +98,8 @@ class MinibatchChains(Chains):
         count: int,
         generator: torch.Generator,
     ) -> None:
-        super().__init__(plan, count, generator)
+        super().__init__(plan, count, generator, scorer.layout.centre)
+        self.path.rule_out(REPLAY, "minibatch moves are not captured")
         self._sampler, self._scorer = sampler, scorer
         self.steps["kernel"] = StepSize(math.pi / 4, math.pi / 2, target=0.3)
         # Examples left out for each one in the batch. The final test fails about as

@@ -13,9 +13,18 @@ from torch import Tensor
 from riskbook_lib.sampling.continuity import jumps_between
 from riskbook_lib.sampling.devices import normal_like, uniform_like
 from riskbook_lib.sampling.estimates import controls
+from riskbook_lib.sampling.fast.path import REPLAY
+from riskbook_lib.sampling.fast.replay import FEWEST_TO_REPLAY
 from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves import axes, modes, sweep
-from riskbook_lib.sampling.moves.chains import Chains, Choice, Move, Records, Sampler
+from riskbook_lib.sampling.moves.chains import (
+    Chains,
+    Choice,
+    Move,
+    Outcome,
+    Records,
+    Sampler,
+)
 from riskbook_lib.sampling.moves.frame import Frame
 from riskbook_lib.sampling.moves.kernels import State
 from riskbook_lib.sampling.moves.missed import implied_log_z
@@ -121,7 +130,12 @@ class AllWeightsChains(Chains):
         count: int,
         generator: torch.Generator,
     ) -> None:
-        super().__init__(plan, count, generator)
+        like = torch.empty(0, dtype=target.dtype, device=target.device)
+        super().__init__(plan, count, generator, like)
+        brief = plan.costly or plan.sweeps + plan.burn_in < FEWEST_TO_REPLAY
+        self.path.rule_out(
+            REPLAY, "a stage has too few moves to repay it" if brief else None
+        )
         self._sampler, self._target = sampler, target
         self._hmc = sampler.name == "hmc"
         self._moves = [sweep.kernel_move(sampler.name, target.dim), *sampler.moves]
@@ -136,7 +150,7 @@ class AllWeightsChains(Chains):
         if sampler.search_starts:
             self.tallies["searched"] = np.array(0.0)  # the β of the last search
         # The least distance from the prior's centre at which the risk was NaN or -inf.
-        self._nearest_nan = torch.full((), math.inf, device=target.device)
+        self._nearest_nan = like.new_full((), math.inf)
         self._pairs: list[Tensor] = []  # this stage's risks, before and after a sweep
         # The tuning of the stage under way, its samples, and any moves that it adds.
         self._stage: tuple[Tuning, Shape | None, list[Move]] | None = None
@@ -191,6 +205,13 @@ class AllWeightsChains(Chains):
             values = controls.evaluate(self.state, beta, tuning.earlier, groups)
             records["control"] = values[None]
         return records
+
+    def make(self, move: Move, tuning: Tuning) -> Outcome:
+        """A stage's tuning is fixed, so one graph serves all its moves of a kind."""
+        trial = partial(move.apply, self.state, tuning, self.generator)
+        if self.replay.suits(move.name, trial):
+            move = move._replace(apply=partial(self.replay, move.apply))
+        return super().make(move, tuning)
 
     def _start_at_centre(self, beta: float) -> None:
         """With safe steps: the gradient at a prior draw bounds the curvature."""
@@ -251,7 +272,7 @@ class AllWeightsChains(Chains):
         """Unless neither the prior nor the chains have any mass to speak of there."""
         if math.isinf(nearest := float(self._nearest_nan)):
             return
-        self._nearest_nan = torch.full_like(self._nearest_nan, math.inf)
+        self._nearest_nan.fill_(math.inf)
         radii = self.state.position.norm(dim=1)
         reach = float(radii.max() + 2 * radii.std(correction=0))
         if nearest < max(reach, chdtri(self._target.dim, _NEGLIGIBLE_TAIL) ** 0.5):
@@ -360,7 +381,7 @@ class AllWeightsChains(Chains):
             return state
         distances = position.norm(dim=1).nan_to_num(math.inf)
         nearest = distances.masked_fill_(state.risk > -math.inf, math.inf).min()
-        self._nearest_nan = torch.minimum(self._nearest_nan, nearest)
+        self._nearest_nan.clamp_(max=nearest)  # in place, so that a replay does it too
         return state
 
     def _state_at(self, position: Tensor) -> State:

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from riskbook_lib.sampling.devices import to_numpy
+from riskbook_lib.sampling.fast.path import Path
+from riskbook_lib.sampling.fast.replay import Replay
 from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves.step_size import StepSize
 from riskbook_lib.sampling.run.plan import Plan
@@ -73,12 +75,17 @@ class Chains(ABC):
 
     STATE: ClassVar[Any]  # a NamedTuple
 
-    def __init__(self, plan: Plan, count: int, generator: torch.Generator) -> None:
+    def __init__(
+        self, plan: Plan, count: int, generator: torch.Generator, like: Tensor
+    ) -> None:
+        """`like` has the weights' device and type."""
         self.plan, self.count, self.generator = plan, count, generator
         self.state: Any = None  # where the chains are; only moves change it
         self.fitted: dict[str, Tensor] = {}  # what they have learnt of the landscape
         self.steps: dict[str, StepSize] = {}
         self.tallies: dict[str, np.ndarray] = {}  # like `fitted`, but on the host
+        self.path = Path(self.tallies, like)
+        self.replay = Replay(self.path, generator)  # until the moves next adapt
         self.best_known: Tensor | None = None
         self.phase = Phase.ADAPT  # of the stage under way
         self._accepted: dict[str, list[Tensor]] = defaultdict(list)
@@ -121,6 +128,7 @@ class Chains(ABC):
     def adapt(self) -> None:
         for step in self.steps.values():
             step.adapt()
+        self.replay.clear()
 
     def acceptance(self) -> float:
         """The share accepted of this stage's essential moves so far."""
@@ -132,6 +140,7 @@ class Chains(ABC):
         Returns the share accepted of the essential moves, and that of each move.
         """
         self.adapt()
+        self.path.end_stage()
         # Rounding can depend on the layout in memory, which a checkpoint does not keep.
         self._map_state(Tensor.contiguous)
         self.fitted = {name: each.contiguous() for name, each in self.fitted.items()}
@@ -143,6 +152,9 @@ class Chains(ABC):
     def depths(self) -> Tensor:
         """(statistics, chains): what falls as chains cool, and lags when they do."""
         return self.risks[None]
+
+    def deepen(self, depths: Tensor) -> None:  # noqa: B027
+        """Take a trained start below these `depths`, where training fell short."""
 
     def implied_log_z(self, beta: float) -> float:
         """The least log Z(β) at which the chains could be in equilibrium, if known."""

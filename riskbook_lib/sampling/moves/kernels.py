@@ -6,7 +6,7 @@ against the position, so every chain and coordinate may have its own.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,7 +22,9 @@ class State(NamedTuple):
 
 
 Evaluate = Callable[[Tensor], State]
-Gradients = Callable[[int, list[Tensor]], Sequence[Tensor]]  # of a step and its blocks
+# From the share of a trajectory that is done, and the blocks there, fresh tensors.
+Gradients = Callable[[Any, list[Tensor]], Sequence[Tensor]]
+PhasePoint = tuple[list[Tensor], list[Tensor], list[Tensor]]  # blocks, momenta, power
 
 
 def accept(log_ratio: Tensor, generator: torch.Generator) -> Tensor:
@@ -116,38 +118,53 @@ def subset_pcn(
     return decide(state, new, beta * (state.risk - new.risk), generator)
 
 
+def leapfrog_step(
+    phase: PhasePoint,
+    turns: Sequence[tuple[Tensor, Tensor]],
+    angles: Sequence[Tensor],
+    gradients: Gradients,
+    progress: Any,
+    share: float | Tensor,
+) -> PhasePoint:
+    """Turn by each (cos, sin), and give this share of a kick. It uses up `phase`."""
+    blocks, momenta, power = phase
+    for i, (cos, sin) in enumerate(turns):
+        before, blocks[i] = blocks[i], (blocks[i] * cos).addcmul_(momenta[i], sin)
+        momenta[i].mul_(cos).addcmul_(before, sin, value=-1)
+        del before
+    for i, gradient in enumerate(gradients(progress, blocks)):
+        if isinstance(share, Tensor) or share != 1:
+            gradient.mul_(share)
+        # A kick's work is its impulse times the momentum half-way through it.
+        momenta[i].addcmul_(gradient, angles[i], value=-0.5)
+        power[i].addcmul_(gradient, momenta[i], value=-1)
+        momenta[i].addcmul_(gradient, angles[i], value=-0.5)
+    return blocks, momenta, power
+
+
 def leapfrog(
     blocks: Sequence[Tensor],
+    momenta: list[Tensor],
     angles: Sequence[Tensor],
     gradients: Gradients,
     steps: int,
-    generator: torch.Generator,
-    momenta: list[Tensor] | None = None,
+    step: Callable[..., PhasePoint] = leapfrog_step,
 ) -> tuple[list[Tensor], Tensor]:
     """The one integrator: rotate exactly for N(0, I), and kick for the rest.
 
-    Each block of coordinates turns by its own angle a step. Its momenta are
-    fresh, unless `momenta` gives fresh ones, which then change in place.
+    Each block of coordinates turns by its own angle a step, and `momenta` change in
+    place. `step` may be a compiled `leapfrog_step`.
 
     Rotations and kicks are reversible and keep volume, whatever function of the
     position `gradients` is. Returns the end of the trajectory and the work of its
     kicks: the growth of |position|²/2 + |momentum|²/2, but with fewer lost digits.
     """
-    blocks = list(blocks)
-    momenta = momenta or [normal_like(block, generator) for block in blocks]
-    power = [torch.zeros_like(block) for block in blocks]
+    phase = list(blocks), momenta, [torch.zeros_like(block) for block in blocks]
     turns = [(angle.cos(), angle.sin()) for angle in angles]
-    for step in range(steps + 1):
-        for i, (cos, sin) in enumerate(turns if step else ()):
-            before, blocks[i] = blocks[i], (blocks[i] * cos).addcmul_(momenta[i], sin)
-            momenta[i].mul_(cos).addcmul_(before, sin, value=-1)
-            del before
-        share = 1.0 if 0 < step < steps else 0.5
-        for i, gradient in enumerate(gradients(step, blocks)):
-            # A kick's work is its impulse times the momentum half-way through it.
-            momenta[i].addcmul_(gradient, angles[i], value=-share / 2)
-            power[i].addcmul_(gradient, momenta[i], value=-share)
-            momenta[i].addcmul_(gradient, angles[i], value=-share / 2)
+    for i in range(steps + 1):
+        share = 1.0 if 0 < i < steps else 0.5
+        phase = step(phase, turns if i else (), angles, gradients, i / steps, share)
+    blocks, momenta[:], power = phase
     work = [p.mul_(a).flatten(1).sum(1) for p, a in zip(power, angles, strict=True)]
     return blocks, sum(work[1:], work[0])
 
@@ -182,10 +199,10 @@ def trajectory(
         mean, sd = gaussian
         start, pull, stiffness = (start - mean).div_(sd), mean * sd, sd.square() - 1
 
-    def gradients(index: int, blocks: list[Tensor]) -> list[Tensor]:
+    def gradients(progress: float, blocks: list[Tensor]) -> list[Tensor]:
         nonlocal new
         (offset,) = blocks
-        if index:
+        if progress:
             del new  # to free its memory
             new = evaluate(offset if gaussian is None else mean.addcmul(sd, offset))
         assert new.gradient is not None
@@ -193,7 +210,7 @@ def trajectory(
             return [new.gradient * beta]
         return [pull.addcmul(stiffness, offset).addcmul_(new.gradient, sd, value=beta)]
 
-    (end,), work = leapfrog([start], [step], gradients, steps, generator, [momentum])
+    (end,), work = leapfrog([start], [momentum], [step], gradients, steps)
     if gaussian is not None:  # the test counts the prior, and not the fitted Gaussian
         work += _gaussian_cost(state.position, new.position) - _gaussian_cost(
             start, end

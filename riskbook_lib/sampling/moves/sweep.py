@@ -28,7 +28,7 @@ _HEAVY_TAILS = 3.5  # a kurtosis; a Gaussian's is 3
 Moved = tuple[State, Outcome]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tuning:
     """What a move may use beside the state. It stays fixed through a stage."""
 

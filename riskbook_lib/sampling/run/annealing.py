@@ -171,6 +171,10 @@ def _add(run: Run, report: Report) -> None:
         run.draws = np.concatenate([*earlier, np.concatenate(kept)], 1)
     run.cpu_seconds += report.cpu_seconds
     run.hardware |= report.hardware
+    for path in report.paths:
+        for part, verdict in path.items():
+            if verdict not in run.path.setdefault(part, []):
+                run.path[part].append(verdict)
 
 
 def draws_of(

@@ -49,6 +49,7 @@ class Run:
     cpu_seconds: float = 0.0
     hardware: set[str] = field(default_factory=set)
     versions: dict[str, str] = field(default_factory=dict)
+    path: dict[str, list[str]] = field(default_factory=dict)  # each part's verdicts
 
 
 class Checkpoint:
@@ -121,6 +122,7 @@ class Checkpoint:
             "cpu_seconds": run.cpu_seconds,
             "hardware": sorted(run.hardware),
             "versions": run.versions,
+            "path": run.path,
         }
         arrays = storage.pack(run.stages) | {"probe": self._probe}
         if run.draws is not None:
@@ -147,6 +149,9 @@ class Checkpoint:
             cpu_seconds=float(header["cpu_seconds"]),
             hardware={str(name) for name in header["hardware"]},
             versions=dict(header["versions"]),
+            path={
+                k: list(map(str, v)) for k, v in dict(header.get("path", {})).items()
+            },
         )
         self._snapshots, cooled = (
             [storage.under(arrays, f"{name}{i}/") for i in range(run.plan.populations)]

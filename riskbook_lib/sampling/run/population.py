@@ -140,6 +140,8 @@ class Population:
             depths = self.chains.depths()
             clearly_lower = depths.mean(1) - 2 * depths.std(1, correction=0)
             self.chains.restart(start)
+            if self.chains.best_known is None:
+                self.chains.deepen(clearly_lower)
             # They share no ancestors with the groups that cooled.
             self._groups = self._groups + self._plan.groups
             stages = self._plan.restart_burn_in

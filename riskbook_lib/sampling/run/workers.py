@@ -32,6 +32,7 @@ class Report(NamedTuple):
     visits: list[tuple[Stage, np.ndarray | None]]  # one for each population
     cpu_seconds: float
     hardware: set[str]
+    paths: list[dict[str, str]]  # each population's verdicts on the fast path
 
 
 class LocalWorkers:
@@ -62,7 +63,8 @@ class LocalWorkers:
             self._threads, [partial(each.visit, request) for each in self._populations]
         )
         hardware = describe(self._target.device)
-        return Report(visits, time.process_time() - began, {hardware})
+        paths = [each.chains.path.verdicts for each in self._populations]
+        return Report(visits, time.process_time() - began, {hardware}, paths)
 
     def snapshots(self) -> list[Snapshot]:
         return [population.snapshot() for population in self._populations]
@@ -101,6 +103,7 @@ class RemoteWorkers:
             [report.visits[0] for report, _ in results],
             sum(report.cpu_seconds for report, _ in results),
             {name for report, _ in results for name in report.hardware},
+            [report.paths[0] for report, _ in results],
         )
 
     def snapshots(self) -> list[Snapshot]:
@@ -143,7 +146,8 @@ def _visit(
         population.restore(snapshot)
     visit = population.visit(request)
     hardware = describe(population.target.device)
-    return Report([visit], clock() - began, {hardware}), population.snapshot()
+    paths = [population.chains.path.verdicts]
+    return Report([visit], clock() - began, {hardware}, paths), population.snapshot()
 
 
 def fan_out(

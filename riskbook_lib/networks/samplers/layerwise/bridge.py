@@ -1,7 +1,7 @@
 """Carries the head from one trunk's features to another's."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ _STRIDE = 2  # steps, after which the surrogate's error is nearly fresh
 def cross(
     course: Course,
     start: Point,
+    angles: Sequence[Tensor],
     steps: int,
     window: int,
     log_weight: Callable[[Point, int], Tensor],
@@ -30,7 +31,7 @@ def cross(
     def walk(point: Point, strides: int, end: int) -> list[Point]:
         points = [point]
         for _ in range(strides):
-            points.append(course.follow(points[-1], _STRIDE, end, end))
+            points.append(course.follow(points[-1], angles, _STRIDE, end, end))
         return points
 
     def log_weights(points: list[Point], end: int) -> Tensor:
@@ -38,10 +39,10 @@ def cross(
         return each.where(~each.isnan(), -math.inf)
 
     # The move is reversible only if the start has a random place in its window.
-    behind = int(window * uniform_like(start.work[0], generator))
+    behind = int(window * uniform_like(start.work[0], generator)) if window > 1 else 0
     earlier = walk(start.reversed(), behind, 0)[1:]
     later = walk(start, window - 1 - behind, 0)
-    arrivals = walk(course.follow(later[-1], steps, 0, 1), window - 1, 1)
+    arrivals = walk(course.follow(later[-1], angles, steps, 0, 1), window - 1, 1)
     old, new = log_weights(earlier + later, 0), log_weights(arrivals, 1)
     # Gumbel noise picks each arrival in proportion to its weight.
     picks = (new - uniform_like(new, generator).log_().neg_().log_()).argmax(0)

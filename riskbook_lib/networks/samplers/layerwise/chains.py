@@ -17,13 +17,17 @@ from riskbook_lib.networks.samplers.layerwise.basis import (
     Basis,
     principal_patterns,
 )
+from riskbook_lib.networks.samplers.layerwise.course import Integrator
 from riskbook_lib.networks.samplers.layerwise.guide import Guide, separation
 from riskbook_lib.networks.samplers.layerwise.head import Head
-from riskbook_lib.networks.samplers.layerwise.outputs import Targets
+from riskbook_lib.networks.samplers.layerwise.outputs import Outputs, Targets
+from riskbook_lib.networks.samplers.layerwise.rounding import rounding_fault
 from riskbook_lib.networks.samplers.layerwise.settings import FLAT_SPECTRUM, Sweep
 from riskbook_lib.networks.samplers.layerwise.state import Layers, Network
 from riskbook_lib.networks.samplers.layerwise.trunk import Trunk
 from riskbook_lib.sampling.devices import normal_like
+from riskbook_lib.sampling.fast.path import FUSION, KICKS, TRUNK
+from riskbook_lib.sampling.fast.replay import FEWEST_TO_REPLAY
 from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves.chains import Chains, Move, Records, Sampler
 from riskbook_lib.sampling.run.plan import Plan
@@ -39,6 +43,8 @@ class Layerwise(Sampler):
     directions: int | None = None  # the fewest in the basis; None for all there are
     guided: bool = False  # whether the trunk's moves are
     joint: bool = False  # whether each round begins with a move of all the weights
+    heavy_head: bool = False  # whether its arithmetic outlasts a GPU's launches
+    exact_trunk: str | None = "the run is not a curve"  # why it may not be rounded
 
     name = "layerwise"
 
@@ -66,13 +72,21 @@ class LayerwiseChains(Chains):
         count: int,
         generator: torch.Generator,
     ) -> None:
-        super().__init__(plan, count, generator)
+        super().__init__(plan, count, generator, scorer.layout.centre)
         self._sampler, self._scorer = sampler, scorer
         self._trunk, self._head = Trunk(scorer), Head(scorer)
         self._targets = Targets(scorer, self._head.outputs)
         self._guide = Guide(self._trunk, self._targets.one_hot, self.tallies)
         self.steps = {name: replace(step) for name, step in moves.STEPS.items()}
         self.tallies["sweeps"] = np.array(0)
+        self._integrator = Integrator(self.path, generator)
+        for part in KICKS, FUSION:
+            self.path.rule_out(
+                part, None if sampler.heavy_head else "the head is small"
+            )
+        self.path.rule_out(TRUNK, sampler.exact_trunk)
+        self._mean_risks: list[Tensor] = []  # of this stage's recorded sweeps
+        self._beta = 0.0  # of that stage
 
     @property
     def network(self) -> Network:
@@ -89,7 +103,7 @@ class LayerwiseChains(Chains):
         flat = self.tallies.get("needed", 0) > (self._sampler.directions or math.inf)
         if flat and sweep.strong and not self._trunk.layout.dim:
             sweep = FLAT_SPECTRUM
-        return moves.Tuning(network, sweep, likelihood, guide)
+        return moves.Tuning(network, sweep, likelihood, guide, self._integrator)
 
     @property
     def risks(self) -> Tensor:
@@ -111,6 +125,7 @@ class LayerwiseChains(Chains):
 
     def load(self, saved: Mapping[str, np.ndarray]) -> None:
         super().load(saved)
+        self._trunk.halved = self.path.is_fast(TRUNK)
         patterns = self.fitted["patterns"][: self.state.directions]
         basis = Basis.of(self._trunk.features(self.state.trunk), patterns)
         self.state = self.state._replace(basis=basis)
@@ -122,10 +137,20 @@ class LayerwiseChains(Chains):
         sign = -1.0 if self._targets.labelled else math.nan
         return torch.stack([self.risks, sign * self._trunk_statistic()])
 
+    def deepen(self, depths: Tensor) -> None:
+        """Training fits the head long before it improves a large trunk."""
+        if self._sampler.guided:
+            state = self.state
+            start = state.trunk, state.basis, self.network.patterns[: state.directions]
+            trunk, basis = self._guide.climb(*start, -depths[1], self.generator)
+            # The head keeps its coordinates, and so most of its answers.
+            self.restart(
+                self.network.position(state._replace(trunk=trunk, basis=basis))
+            )
+
     def belong_to(self, target: Any) -> bool:
         """These chains hold each example's outputs, so even the order must be kept."""
-        trunk, first, upper = self._trunk.split(self.position())
-        found = self._head.scores(dots(first, self._trunk.features(trunk)), upper)
+        found = self._outputs_at(self.position()).scores
         return bool((found - self.state.outputs).norm() <= 0.01 * found.norm())
 
     def sweep(self, likelihood: Likelihood, record: bool) -> Records:
@@ -134,10 +159,17 @@ class LayerwiseChains(Chains):
             rows = [self._redraw_head(likelihood) for _ in range(_PRIOR_DRAWS)]
         else:
             if self.state.directions != self._directions(likelihood.strength):
+                self._integrator.replay.clear()
                 self.restart(self.position(), likelihood.strength)
             self._carry_trunk_step(likelihood.strength)
-            rows = self._make_moves(self.tuning(likelihood), record)
+            tuning = self.tuning(likelihood)
+            if record and self.plan.sweeps >= FEWEST_TO_REPLAY:
+                tuning = replace(tuning, replay=self.replay)
+            rows = self._make_moves(tuning, record)
         records = moves.joined(rows)
+        if record:
+            self._mean_risks.append(records["risk"].mean(0))
+            self._beta = likelihood.beta
         if record and self._trunk.layout.dim:
             records["trunk"] = self._trunk_statistic().expand_as(records["risk"])
         return records
@@ -150,6 +182,31 @@ class LayerwiseChains(Chains):
             self.steps["trunk"].target = min(share * head, _TRUNK_ACCEPTANCE)
         super().adapt()
         self._guide.adapt()
+
+    def end_stage(self) -> tuple[float, dict[str, float]]:
+        if self._mean_risks and self.path.is_open(TRUNK):
+            self._choose_precision(torch.stack(self._mean_risks).mean(0))
+        self._mean_risks = []
+        return super().end_stage()
+
+    def _choose_precision(self, means: Tensor) -> None:
+        """For the trunk in the next stage, by what rounding does to the risks now."""
+        position, was_halved = self.position(), self._trunk.halved
+
+        def fault() -> str | None:
+            self._trunk.halved = not was_halved
+            shifts = self._outputs_at(position).risk - self.risks
+            return rounding_fault(shifts, means, self._beta, self.plan.chains)
+
+        self._trunk.halved = self.path.allows(TRUNK, None, fault)
+        if self._trunk.halved != was_halved:
+            self.restart(position, self._beta)
+
+    def _outputs_at(self, position: Tensor) -> Outputs:
+        """Afresh, from a pass through the trunk."""
+        trunk, first, upper = self._trunk.split(position)
+        scores = self._head.scores(dots(first, self._trunk.features(trunk)), upper)
+        return self.network.outputs(scores, self.state.basis.spread)
 
     def _carry_trunk_step(self, strength: float) -> None:
         """A trunk's effect on log Z grows with β, faster than a few trials can show."""

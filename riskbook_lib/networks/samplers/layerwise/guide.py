@@ -5,15 +5,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from riskbook_lib.networks.samplers.layerwise.basis import Basis
 from riskbook_lib.networks.samplers.layerwise.trunk import Trunk
-from riskbook_lib.sampling.devices import to_numpy
+from riskbook_lib.sampling.devices import normal_like, to_numpy
 from riskbook_lib.sampling.moves.kernels import leapfrog
 
 BATCH = 128
 _SHARE = 1 / 32  # of the examples, where that makes a larger batch
 _MEMORY = 60  # moves over which the fit forgets
+_MOST_CLIMB = 20  # steps, each of one prior standard deviation
 _MOST_GAIN = 20.0  # nats; more is a trajectory that diverged
 
 
@@ -88,23 +90,44 @@ class Guide:
         beta: float,
         generator: torch.Generator,
     ) -> Step:
-        count = self._members.shape[1]
-        # Every batch gives an exact move, and a fresh one leaves nothing to overfit.
-        order = torch.randperm(count, generator=generator, device=trunk.device)
-        batch = order[: max(BATCH, int(_SHARE * count))]
-        slopes, ends = [], []
+        batch, slopes, ends = self._batch(generator), [], []
 
-        def gradients(step: int, blocks: list[Tensor]) -> list[Tensor]:
-            if step:
+        def gradients(progress: float, blocks: list[Tensor]) -> list[Tensor]:
+            if progress:
                 features = self._trunk.features(blocks[0])
                 ends.append((features, Basis.of(features, patterns)))
-            here = ends[0][1] if step else basis
+            here = ends[0][1] if progress else basis
             slopes.append(beta * self._slope(blocks[0], here, batch))
             return [-self.pull * slopes[-1]]
 
-        (end,), work = leapfrog([trunk], [angle], gradients, 1, generator)
+        momentum = normal_like(trunk, generator)
+        (end,), work = leapfrog([trunk], [momentum], [angle], gradients, 1)
         rise = ((slopes[0] + slopes[1]) * (end - trunk)).sum(1) / 2
         return Step(end, *ends[0], work, rise)
+
+    def climb(
+        self,
+        trunk: Tensor,
+        basis: Basis,
+        patterns: Tensor,
+        goal: Tensor,
+        generator: torch.Generator,
+    ) -> tuple[Tensor, Basis]:
+        """Steepest ascent, until each trunk's separation passes `goal`."""
+        for _ in range(_MOST_CLIMB):
+            short = separation(basis.features.mT, self._members) < goal
+            if not short.any():
+                break
+            slope = self._slope(trunk, basis, self._batch(generator))
+            trunk = trunk + short[:, None] * normalize(slope)
+            basis = Basis.of(self._trunk.features(trunk), patterns)
+        return trunk, basis
+
+    def _batch(self, generator: torch.Generator) -> Tensor:
+        """Any batch gives an exact move, and a fresh one leaves nothing to overfit."""
+        count = self._members.shape[1]
+        order = torch.randperm(count, generator=generator, device=self._members.device)
+        return order[: max(BATCH, int(_SHARE * count))]
 
     def _slope(self, trunk: Tensor, basis: Basis, batch: Tensor) -> Tensor:
         """Of all the examples' separation, with only the batch traced to the weights.
@@ -122,10 +145,10 @@ class Guide:
             features = self._trunk.features(leaf, batch)
             if not features.requires_grad:
                 return torch.zeros_like(trunk)
-            (slope,) = torch.autograd.grad(
-                features, leaf, wish[:, :, : features.shape[2]]
-            )
-        return slope.nan_to_num(0.0, 0.0, 0.0)
+            wish = wish[:, :, : features.shape[2]]
+            size = wish.abs().amax((1, 2), keepdim=True)  # or half precision loses it
+            (slope,) = torch.autograd.grad(features, leaf, wish / size)
+        return slope.mul_(size[:, 0]).nan_to_num_(0.0, 0.0, 0.0)
 
     def note(self, rise: Tensor, gain: Tensor) -> None:
         self._noted.append(torch.stack([torch.ones_like(rise), rise, gain], 1))

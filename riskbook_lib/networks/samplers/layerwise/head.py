@@ -27,12 +27,14 @@ class Head:
     def scores(self, values: Tensor, upper: Tensor) -> Tensor:
         """From pre-activations, which it may overwrite."""
         layers = self._activations + self._upper_layers
-        return self._scores(dense.forward(layers, values, self._parameters(upper))[-1])
+        return self._scores(
+            dense.forward(layers, values, self._parameters(upper, values.dtype))[-1]
+        )
 
     def for_kicks(self, values: Preactivations) -> Preactivations:
         """Ready for `gradients`. If no coordinates move, they are activated once."""
         if values.features.numel():
-            return values.for_kicks()
+            return values
         hidden = dense.forward(self._activations, values.offset.clone(), {})[-1]
         return values._replace(offset=hidden)
 
@@ -42,19 +44,20 @@ class Head:
         coordinates: Tensor,
         upper: Tensor,
         gradient_in_scores: Callable[[Tensor], Tensor],
-    ) -> tuple[Tensor, Tensor]:
-        """In `coordinates` and `upper`."""
-        moving, parameters = bool(coordinates.numel()), self._parameters(upper)
+    ) -> list[Tensor]:
+        """In `coordinates` and `upper`. The products have the precision of `values`."""
+        moving = bool(coordinates.numel())
+        parameters = self._parameters(upper, values.offset.dtype)
         layers = self._activations * moving + self._upper_layers
         inputs = values.at(coordinates) if moving else values.offset
         signals = dense.forward(layers, inputs, parameters)
         last = gradient_in_scores(self._scores(signals[-1]))[:, int(self._one_logit) :]
         below, pieces = dense.backward(layers, signals, parameters, last, moving)
         above = torch.cat([upper[:, :0], *pieces], 1).mul_(self.layout.scale)
-        return values.pull_back(below) if moving else coordinates, above
+        return [values.pull_back(below) if moving else coordinates.clone(), above]
 
-    def _parameters(self, upper: Tensor) -> dict[str, Tensor]:
-        return self.layout.split(upper * self.layout.scale)
+    def _parameters(self, upper: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:
+        return self.layout.split((upper * self.layout.scale).to(dtype))
 
     def _scores(self, values: Tensor) -> Tensor:
         return nn.functional.pad(values, (0, 0, 1, 0)) if self._one_logit else values

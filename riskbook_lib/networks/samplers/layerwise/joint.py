@@ -22,7 +22,8 @@ _SHARPER, _SHORTER = 0.7, 0.77  # each level's τ and step, as shares of the one
 
 class Proposal(NamedTuple):
     position: Tensor
-    outputs: Outputs
+    scores: Tensor
+    spread: Tensor
     work: Tensor
     error: Tensor  # in the surrogate's energy, over the steps that moved the trunk
 
@@ -68,7 +69,8 @@ class Joint:
         features = self.trunk.features(trunk)
         head, down = self._temper(head, features, size, ladder)
         end = self.trunk.join(trunk, reflect(head[0], features), head[1])
-        return Proposal(end, self._outputs(head, features), up + work + down, error)
+        outputs = self._outputs(head, features)
+        return Proposal(end, outputs.scores, outputs.spread, up + work + down, error)
 
     def _temper(
         self, head: list[Tensor], features: Tensor, size: Tensor, levels: Sequence[int]

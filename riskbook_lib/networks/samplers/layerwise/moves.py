@@ -11,14 +11,15 @@ from torch import Generator, Tensor
 
 from riskbook_lib.networks.samplers.layerwise.basis import Basis, step_widths
 from riskbook_lib.networks.samplers.layerwise.bridge import cross
-from riskbook_lib.networks.samplers.layerwise.course import Course, Point
+from riskbook_lib.networks.samplers.layerwise.course import Course, Integrator, Point
+from riskbook_lib.networks.samplers.layerwise.force import Force
 from riskbook_lib.networks.samplers.layerwise.guide import Guide
 from riskbook_lib.networks.samplers.layerwise.joint import Joint
 from riskbook_lib.networks.samplers.layerwise.outputs import Outputs
-from riskbook_lib.networks.samplers.layerwise.preactivations import Preactivations
 from riskbook_lib.networks.samplers.layerwise.settings import MOST_STEPS, Sweep
 from riskbook_lib.networks.samplers.layerwise.state import Layers, Network, offset_of
 from riskbook_lib.sampling.devices import normal_like, uniform_like
+from riskbook_lib.sampling.fast.replay import Replay
 from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves.chains import Move, Outcome, Records
 from riskbook_lib.sampling.moves.kernels import (
@@ -54,6 +55,8 @@ class Tuning:
     sweep: Sweep
     likelihood: Likelihood
     guide: Guide | None
+    integrator: Integrator
+    replay: Replay | None = None  # if this tuning will last long enough to repay one
 
     def span(self, kind: str) -> slice:
         """The directions of this kind."""
@@ -81,12 +84,14 @@ def _move_head(
 ) -> Moved:
     """Move the directions of this kind, and record the end of each trajectory."""
     network, spread, span = tuning.network, state.basis.spread, tuning.span(kind)
-    ends = [state.preactivations.holding(state.coordinates, span)]
+    course = _course([state], tuning, span, spread)
     widths, now = step_widths(state.basis), network.now(state)
     tries, rows, chances = [], [], defaultdict(list)
     for _ in range(trajectories):
-        course = _course(state, tuning, generator, kind, ends, widths, spread)
-        end = course.follow(_start(state, span, generator), tuning.length(kind))
+        angles = _angles(
+            _jittered(state, tuning, generator, kind), widths, tuning, kind
+        )
+        end = course.follow(_start(state, span, generator), angles, tuning.length(kind))
         new = network.outputs(end.scores, spread)
         log_ratio, smooth_ratio = _log_ratios(tuning.likelihood, now, new, end.work)
         # A shorter step would mend only the part of the error that is its own.
@@ -113,8 +118,15 @@ def _move_jointly(state: Layers, tuning: Tuning, generator: Generator) -> Moved:
         _jittered(state, tuning, generator, "joint"),
         tuning.sweep.tempering_levels,
     )
-    end = joint.propose(start, size, tuning.length("joint"), levels)
-    log_ratio, _ = _log_ratios(likelihood, network.now(state), end.outputs, end.work)
+    arguments = joint, start, size, tuning.length("joint"), levels
+    if tuning.replay and tuning.replay.suits(
+        "joint", partial(Joint.propose, *arguments)
+    ):
+        end = tuning.replay(Joint.propose, *arguments)
+    else:
+        end = Joint.propose(*arguments)
+    outputs = network.outputs(end.scores, end.spread)
+    log_ratio, _ = _log_ratios(likelihood, network.now(state), outputs, end.work)
     chances = {
         "joint": chance(-end.error),
         "joint_temperature": chance(-(log_ratio + end.error).abs()),
@@ -132,9 +144,8 @@ def _move_trunk(state: Layers, tuning: Tuning, generator: Generator) -> Moved:
 
     # The bridge: the head moves while the old features fade into the new. What steers
     # it is the same in both directions.
-    ends = [s.preactivations.holding(state.coordinates, span) for s in (state, new)]
     widths, spread = step_widths(old, new.basis), (old.spread * new.basis.spread).sqrt()
-    course = _course(state, tuning, generator, "strong", ends, widths, spread)
+    size = _BRIDGE * _jittered(state, tuning, generator, "strong")
     now = network.now(state)
 
     def log_weight(point: Point, end: int) -> Tensor:
@@ -142,8 +153,9 @@ def _move_trunk(state: Layers, tuning: Tuning, generator: Generator) -> Moved:
         return _log_ratios(tuning.likelihood, now, outputs, point.work)[0]
 
     end, log_ratio = cross(
-        course,
+        _course([state, new], tuning, span, spread),
         _start(state, span, generator),
+        _angles(size, widths, tuning, "strong"),
         tuning.sweep.bridge * tuning.length("strong"),
         tuning.sweep.window,
         log_weight,
@@ -186,24 +198,19 @@ def _propose_trunk(
     return new, work, rise
 
 
-def _course(
-    state: Layers,
-    tuning: Tuning,
-    generator: Generator,
-    kind: str,
-    ends: list[Preactivations],
-    widths: Tensor,
-    spread: Tensor,
-) -> Course:
-    network, span = tuning.network, tuning.span(kind)
-    size = _jittered(state, tuning, generator, kind) * (_BRIDGE if ends[1:] else 1)
+def _course(ends: list[Layers], tuning: Tuning, span: slice, spread: Tensor) -> Course:
+    network, likelihood, state = tuning.network, tuning.likelihood, ends[0]
+    surrogate = float(likelihood.beta), network.steps["surrogate"].size, spread
     return Course(
-        network.head,
-        ends,
-        (size[:, None] * widths[:, :, span], size * (kind != "weak")),
-        lambda scores: tuning.likelihood.gradient(network.outputs(scores, spread)),
-        generator,
+        tuning.integrator,
+        Force(network.head, network.targets, type(likelihood), *surrogate),
+        [end.preactivations.holding(state.coordinates, span) for end in ends],
+        [state.coordinates[:, :, span], state.upper],
     )
+
+
+def _angles(size: Tensor, widths: Tensor, tuning: Tuning, kind: str) -> list[Tensor]:
+    return [size[:, None] * widths[:, :, tuning.span(kind)], size * (kind != "weak")]
 
 
 def _start(state: Layers, span: slice, generator: Generator) -> Point:

@@ -75,8 +75,11 @@ class Outputs:
     def _shares(self) -> Tensor:
         return self.softmax(1 / self.temperature)
 
-    def _floor(self, beta: float) -> float:
-        return math.exp(-min(max(beta / len(self.targets.y), 1e-12), _STEEPEST))
+    def _floor(self, beta: float | Tensor) -> float | Tensor:
+        cost = beta / len(self.targets.y)
+        if isinstance(cost, Tensor):  # in a graph, which serves every β
+            return cost.clamp(1e-12, _STEEPEST).neg().exp()
+        return math.exp(-min(max(cost, 1e-12), _STEEPEST))
 
     def _risk(self, scores: Tensor) -> Tensor:
         loss, y = self.targets.loss, self.targets.y

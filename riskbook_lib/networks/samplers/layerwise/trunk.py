@@ -1,8 +1,11 @@
 """The layers below a network's dense head, and the first dense layer's inputs."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
+from riskbook_lib.networks.model.examples import Inputs
 from riskbook_lib.networks.model.prior import Layout
 from riskbook_lib.networks.model.scoring import Scorer
 
@@ -23,6 +26,7 @@ class Trunk:
         self._weight_scale = scorer.scales[f"{first}.weight"]
         self._bias_scale = scorer.scales.get(f"{first}.bias", 0.0)
         self._width = self._inputs + bool(self._bias_scale)
+        self.halved = False  # whether its products are in half precision
 
     def features(self, trunk: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         """Φ, as (chains, n, d), from the trunk's whitened weights."""
@@ -32,11 +36,23 @@ class Trunk:
         features = trunk.new_empty(len(trunk), len(examples.y), self._width)
         features[:, :, self._inputs :] = self._bias_scale
         for chunk in examples.chunks(scorer.chunk_for(len(trunk))):
-            values = scorer.outputs(self._layers, parameters, chunk.x)
+            values = self._outputs(parameters, chunk.x)
             place = features.narrow(1, start, len(chunk.y))[:, :, : self._inputs]
-            place.copy_(values * self._weight_scale)
+            place.copy_(values).mul_(self._weight_scale)
             start += len(chunk.y)
         return features
+
+    def _outputs(self, parameters: dict[str, Tensor], x: Inputs) -> Tensor:
+        outputs = partial(self._scorer.outputs, self._layers, parameters, x)
+        if not self.halved:
+            return outputs()
+        with torch.autocast(
+            self._scorer.device.type, torch.float16, cache_enabled=False
+        ):
+            values = outputs()
+        finite = values.isfinite().all(2, keepdim=True)
+        # An overflow must not forbid the weights.
+        return values if finite.all() else values.where(finite, outputs())
 
     def split(self, position: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Copies of the weights below, in and above the first dense layer."""

@@ -1,0 +1,1 @@
+"""The fast path of a CUDA card, whose parts are checked against the plain path."""
