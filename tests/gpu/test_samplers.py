@@ -4,6 +4,7 @@ import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -87,6 +88,11 @@ def version_space(device, **options):
     return rb.version_space(landscape, effort=0.25, chains=4, **options).draws.cpu()
 
 
+def heavy(device, **options):
+    with mock.patch.multiple(choice, _HEAVY_HEAD=0, _HEAVY_PASS=0, _CHEAP_PASS=0):
+        return curve(network, chains=8)(device, **options)
+
+
 RUNS = {
     "hmc": curve(lambda d: valley(d, smooth=True), chains=128, best_known=0.0),
     "metropolis": curve(lambda d: valley(d, bounds=(0, 1)), kernel="metropolis"),
@@ -98,6 +104,7 @@ RUNS = {
     "minibatch": curve(network, kernel="minibatch"),
     "layerwise": curve(network),
     "wide": curve(lambda d: network(d, units=30)),
+    "half precision": heavy,
     "sample": lambda d, **o: rb.sample(network(d), 1, effort=0.02, chains=4, **o).cpu(),
     "annealed": lambda d, **o: annealed_risks(
         network(d), [1, 2], sweeps=1, chains=2, **o
@@ -115,6 +122,7 @@ def as_if_large(monkeypatch):
     for name, sweep in vars(presets).copy().items():
         if isinstance(sweep, presets.Sweep):
             few = replace(sweep, strong=min(sweep.strong, 3), longest=3)
+            few = replace(few, tempering_levels=min(few.tempering_levels, 1))
             monkeypatch.setattr(presets, name, few)
     monkeypatch.setattr(preactivations, "_PRECISE", 2)
     monkeypatch.setattr(guide.Guide, "pull", 0.1)

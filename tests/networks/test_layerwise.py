@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from invariance import BETA, CHAINS, FACTORS, chance_of_error, drift, exact_draws, make
 from tiny_networks import (
     DEVICES,
     EXAMPLES,
@@ -19,6 +20,7 @@ from tiny_networks import (
 from torch import nn
 
 import riskbook_lib as rb
+from riskbook_lib.networks.data import mnist
 from riskbook_lib.networks.model import products
 from riskbook_lib.networks.samplers import choice
 from riskbook_lib.networks.samplers.layerwise import (
@@ -35,7 +37,6 @@ from riskbook_lib.networks.samplers.layerwise.force import Force
 from riskbook_lib.networks.samplers.layerwise.guide import Guide, separation
 from riskbook_lib.networks.samplers.layerwise.likelihoods import (
     Annealed,
-    PerfectFit,
     Softmax,
 )
 from riskbook_lib.networks.samplers.layerwise.trunk import Trunk
@@ -47,60 +48,7 @@ from riskbook_lib.sampling.run.population import Population
 from riskbook_lib.sampling.run.schedule import Draws
 from riskbook_lib.sampling.run.stages import Stage
 
-BETA, CHAINS = 8.0, 1200
-FACTORS = {  # of the risk, written apart from the library's
-    Boltzmann(BETA): lambda risk: torch.exp(-BETA * risk),
-    Annealed(3.0): lambda risk: (1 - risk) ** 3,
-    PerfectFit(10.0): lambda risk: risk == 0,
-}
 NAMES = ["wide", "narrow", "one dense layer", "no trunk"]
-
-
-def chance_of_error(outputs, y):
-    return 1 - outputs.softmax(1).gather(1, y[:, None])[:, 0]
-
-
-@functools.cache
-@torch.no_grad()
-def exact_draws(problem, likelihood=Boltzmann(BETA)):  # noqa: B008
-    """Rejection sampling from the prior, which shares no code with the moves."""
-    generator = torch.Generator(problem.device).manual_seed(1)
-    options = {"generator": generator, "device": problem.device}
-    kept = []
-    while sum(map(len, kept)) < CHAINS:
-        draws = torch.randn(20_000, problem.dim, **options)
-        chance = FACTORS[likelihood](problem.target.scorer.risk(draws))
-        kept.append(draws[torch.rand(len(draws), **options) < chance])
-    return torch.cat(kept)[:CHAINS]
-
-
-def make(chains, name, likelihood=Boltzmann(BETA)):  # noqa: B008
-    move = {"trunk": moves.TRUNK, "joint": moves.JOINT}.get(name, moves.head_move(name))
-    return chains.make(move, chains.tuning(likelihood))
-
-
-def summaries(problem, position):
-    """The risk, and the size of each parameter, for each chain."""
-    parts = problem.target.scorer.layout.split(position).values()
-    sizes = [part.flatten(1).square().mean(1) for part in parts]
-    return torch.stack([problem.target.scorer.risk(position), *sizes])
-
-
-@torch.no_grad()
-def drift(problem, move, likelihood=Boltzmann(BETA), **options):  # noqa: B008
-    """The largest change of a summary in standard errors, and which weights moved."""
-    start = exact_draws(problem, likelihood)
-    chains = chains_at(problem, start, **options)
-    for _ in range(4):
-        make(chains, move, likelihood)
-        if move == "joint":
-            chains.adapt()  # to thousands of chains, so it biases none
-    end = chains.position()
-    change = summaries(problem, end) - summaries(problem, start)
-    scores = change.mean(1) / (change.std(1) / CHAINS**0.5 + 1e-6)
-    cached = torch.isclose(chains.risks, problem.target.scorer.risk(end), atol=1e-4)
-    assert cached.float().mean() > 0.995  # dead units can tie two classes
-    return float(scores.abs().max()), ((end - start).abs() > 1e-3).float().mean(0)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -270,6 +218,58 @@ def test_a_guided_trunk_move_is_invariant(monkeypatch):
 def test_a_guide_that_forgets_the_work_of_its_kicks_fails(monkeypatch):
     forget_the_work(monkeypatch, guide)
     assert guided_drift(monkeypatch) > 4
+
+
+@functools.cache
+def guided_digits():
+    """A small CNN on enough digits that its guide sees only a batch of them."""
+    trunk = nn.Conv2d(1, 4, 5, 3), nn.ReLU(), nn.Flatten()
+    model = nn.Sequential(*trunk, nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10))
+    return rb.NetworkLandscape(model, *mnist(600)[0], device="cpu")
+
+
+@torch.no_grad()
+def test_a_calibrated_batch_gives_a_better_slope_than_a_plain_one(monkeypatch):
+    problem, generator = guided_digits(), torch.Generator().manual_seed(0)
+    chains = chains_at(problem, problem.target.prior_draws(4, generator))
+    slope = functools.partial(
+        chains._guide._slope, chains.state.trunk, chains.state.basis
+    )
+    whole = slope(torch.arange(600))
+    batches = [torch.randperm(600, generator=generator)[:64] for _ in range(20)]
+
+    def squared_error():
+        return sum(float((slope(batch) - whole).square().sum()) for batch in batches)
+
+    calibrated = squared_error()
+    monkeypatch.setattr(guide, "_calibrated", lambda *_: 600 / 64)
+    assert calibrated < 0.8 * squared_error()
+
+
+@torch.no_grad()
+def test_heating_can_start_from_a_better_trunk_with_much_the_same_answers():
+    problem, generator = guided_digits(), torch.Generator().manual_seed(0)
+    chains = chains_at(problem, problem.target.prior_draws(4, generator))
+    answers, goal = chains.state.outputs.argmax(1), chains.depths().amin(1) - 0.05
+    chains.deepen(goal)
+    assert (chains.depths()[1] <= goal[1]).all()
+    assert (chains.state.outputs.argmax(1) == answers).float().mean() > 0.6
+
+
+@torch.no_grad()
+def test_the_trunks_step_follows_beta_and_is_tuned_on_the_true_test():
+    problem = landscape("wide")
+    chains = chains_at(problem, exact_draws(problem))
+    step = chains.steps["trunk"]
+    step.size, sizes = 0.8, []
+    for beta in 4.0, 8.0, 2.0:
+        chains.sweep(Boltzmann(beta), record=True)
+        sizes.append(step.size)
+    assert sizes == pytest.approx([0.8, 0.4, step.most])
+    chains.steps["surrogate"].size = 5.0  # which then says little of the risk
+    outcome = make(chains, "trunk")
+    share = outcome.accepted.float().mean()
+    assert abs(outcome.chances["trunk"].mean() - share) < 4 * (0.25 / CHAINS) ** 0.5
 
 
 @pytest.mark.parametrize("slope", [0.0, 0.3])

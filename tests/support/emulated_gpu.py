@@ -16,13 +16,14 @@ import sys
 import threading
 import warnings
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import torch
+from emulated_graph import Graph, capturing
 from torch import Tensor
 from torch._C import _functorch
 from torch.overrides import TorchFunctionMode
@@ -66,7 +67,7 @@ class EmulatedGPU:
         old_driver: the cards are there, but CUDA cannot start.
 
     Attributes:
-        launches: a Counter of kernels, by operator.
+        launches: a Counter of kernels, by operator. A CUDA graph counts as one.
         products: a Counter of matrix products and convolutions, by dtype.
         syncs: a Counter of the host's waits for the GPU, by ("file:line", cause).
         allocated, peak: bytes now, and at most, by the GPU's index.
@@ -82,7 +83,7 @@ class EmulatedGPU:
         self.allocated, self.peak = Counter(), Counter()
         self._thread = _ThreadState()
         self._undo = ExitStack()
-        self._has_complained = False
+        self._has_complained, self._sync_debug_mode = False, 0
 
     def __reduce__(self):
         return EmulatedGPU, (self.kind, self.cards, self.memory, self.old_driver)
@@ -131,6 +132,10 @@ class EmulatedGPU:
                 raise torch.OutOfMemoryError(f"{place} is out of memory")
 
     def _wait(self, cause):
+        if self._thread.graph:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        if self._sync_debug_mode:
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         frame = sys._getframe()
         while frame.f_back and frame.f_code.co_filename.startswith((_TORCH, __file__)):
             frame = frame.f_back
@@ -201,7 +206,18 @@ class EmulatedGPU:
         def set_device(device):
             self._thread.current = self._locate(device).index
 
+        def no_compiler(*args, **kwargs):
+            raise RuntimeError("the emulated card has no compiler")
+
         return {
+            "compile": no_compiler,
+            "cuda.CUDAGraph": partial(Graph, self),
+            "cuda.graph": partial(capturing, self),
+            "cuda.get_sync_debug_mode": lambda: self._sync_debug_mode,
+            "cuda.set_sync_debug_mode": partial(setattr, self, "_sync_debug_mode"),
+            "cuda.Stream": lambda device: object(),
+            "cuda.stream": nullcontext,
+            "cuda.device": nullcontext,
             "cuda.get_device_properties": properties,
             "cuda.get_arch_list": lambda: _BUILDS,
             "cuda.current_device": lambda: self._locate().index,
@@ -230,6 +246,7 @@ class _ThreadState(threading.local):
     current = 0  # the GPU that a bare "cuda" means
     arguments = ()  # of the Python call that is under way
     destination = None  # of that call, if it names one
+    graph = None  # that is being captured
 
 
 class _Block:
@@ -430,13 +447,14 @@ class _Kernels(TorchDispatchMode):
             return func(*args, **kwargs)
         if func.namespace == "mkldnn":
             raise NotImplementedError(f"{func} has no {gpu.kind} kernel")
-        if name in _PRODUCTS:
-            args = self._factors(name, args, place)
-        result = func(*args, **kwargs)
+        factors = self._factors(name, args, place) if name in _PRODUCTS else args
+        result = func(*factors, **kwargs)
         outputs = [result] if isinstance(result, Tensor) else _tensors([result])
         for output in outputs:
             gpu._put(output, place)
-        if _launches(func) and (not outputs or any(map(Tensor.numel, outputs))):
+        if graph := gpu._thread.graph:
+            graph.note(func, args, kwargs, result)
+        elif _launches(func) and (not outputs or any(map(Tensor.numel, outputs))):
             if CARDS[gpu.cards[place.index]] < CARDS["T4"]:
                 raise RuntimeError("CUDA error: no kernel image is available")
             gpu.launches[name] += 1

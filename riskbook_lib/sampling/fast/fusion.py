@@ -1,7 +1,9 @@
 """Compiles a function of tensors, so that its elementwise kernels merge."""
 
+import logging
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -24,8 +26,7 @@ class Fused:
         arguments = Arguments(*given)
         if compiled := self._compiled.get(arguments.signature):
             return compiled(*arguments.tensors())
-        # The compiler warns of its own affairs, and advises TF32.
-        with RECORDING, warnings.catch_warnings(action="ignore"):
+        with RECORDING, _quietly():
             compiled = self._compile(arguments)
             result = compiled(*arguments.tensors())
         self._compiled[arguments.signature] = compiled
@@ -42,3 +43,15 @@ class Fused:
         return torch.compile(
             trace.forward, fullgraph=True, dynamic=False, options=_OPTIONS
         )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The compiler advises on its own affairs, and a chapter may print no warning."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

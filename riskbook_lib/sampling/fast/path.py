@@ -13,7 +13,7 @@ REPLAY, FUSION = "replay", "fusion"
 KICKS, TRUNK = "half_precision_kicks", "half_precision_trunk"
 SWITCH = "RISKBOOK_FAST_PATH"
 _FAST, _TALLY = "fast", "path/"
-_ROUNDING = 0.1  # of a result's norm; half precision flips a few ReLUs
+_ROUNDING = 0.05  # of a result's norm; CNN1's kicks differ by 0.01
 
 
 def obstacle(part: str, like: Tensor) -> str | None:
@@ -89,5 +89,5 @@ def beyond_rounding(found: Any, expected: Any, floor: float = 0.0) -> str | None
         known = plain.isfinite()
         gap, size = ((own - plain).where(known, 0).norm(), plain.where(known, 0).norm())
         if not gap <= _ROUNDING * size + floor * len(plain) ** 0.5:
-            return f"it differed from the plain path by {gap / size:.0%}"
+            return f"it differed from the plain path by {gap:.2g}, in {size:.2g}"
     return None

@@ -1,12 +1,12 @@
 """Records a function's kernels as a CUDA graph, and launches them all at once."""
 
+import threading
 import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from riskbook_lib.sampling.fast.arguments import RECORDING, Arguments
@@ -14,7 +14,8 @@ from riskbook_lib.sampling.fast.path import REPLAY, Path
 
 Result = TypeVar("Result")
 FEWEST_TO_REPLAY = 6  # calls; making a graph costs about as much as three
-_WAITS = {"_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "linalg_qr"}
+_WAITED = "called a synchronizing CUDA operation"  # PyTorch's warning
+_UNCAPTURED = "a move needs the host, as for numpy, a branch on a value or a copy"
 
 
 class Replay:
@@ -34,15 +35,15 @@ class Replay:
     def suits(self, name: str, trial: Callable[[], Any]) -> bool:
         """Whether code like `trial` can be captured, as a failure is hard to undo."""
 
-        def fault() -> None:
-            if name not in self._screened:
-                self._screened.add(name)
-                state = self._generator.get_state()
-                try:
-                    with _WithoutTheHost():
-                        trial()
-                finally:
-                    self._generator.set_state(state)
+        def fault() -> str | None:
+            if name in self._screened:
+                return None
+            self._screened.add(name)
+            state = self._generator.get_state()
+            try:
+                return _UNCAPTURED if _waits(trial) else None
+            finally:
+                self._generator.set_state(state)
 
         return self._path.allows(REPLAY, name, fault)
 
@@ -109,33 +110,25 @@ class Replay:
             return graph, call()
 
 
-class HostInvolved(RuntimeError):
-    """An operation needs the host, which a graph would skip."""
+def _waits(trial: Callable[[], Any]) -> bool:
+    """Whether the host waits for the card in `trial`, as to read or send a number."""
+    waiting = set()
 
+    def note(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message).startswith(_WAITED):
+            waiting.add(threading.get_ident())
 
-class _WithoutTheHost(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or importing it costs seconds
-
-    def __torch_dispatch__(
-        self, operation: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = operation(*args, **(kwargs or {}))
-        given, made = _tensors((args, kwargs)), _tensors(result)
-        name = operation.overloadpacket.__name__
-        if name.startswith("index"):  # whose shape depends only on a mask's values
-            waits = any(each.dtype == torch.bool for each in _tensors(args[1:2]))
-        else:
-            tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-            waits = name in _WAITS or bool(tags & set(operation.tags))
-        # A number on the host is passed to a kernel by value.
-        constant = torch.Tag.pointwise in operation.tags or name.endswith("fill_")
-        on_host = [each for each in given + made if each.is_cpu]
-        crosses = any(each.ndim or not constant for each in on_host)
-        if any(each.is_cuda for each in given + made) and (waits or crosses):
-            raise HostInvolved(f"{name} needs the host, so it cannot be captured")
-        return result
+    with RECORDING:
+        # The mode is the whole process's, so another thread's warning may come late.
+        warnings.filterwarnings("ignore", _WAITED)
+        with warnings.catch_warnings(action="always"):
+            warnings.showwarning, mode = note, torch.cuda.get_sync_debug_mode()
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                trial()
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+    return threading.get_ident() in waiting
 
 
 def _tensors(values: Any) -> list[Tensor]:

@@ -42,7 +42,7 @@ def choose(accepted: Tensor, new: Tensor, old: Tensor) -> Tensor:
     return torch.where(accepted.view(-1, *[1] * (new.ndim - 1)), new, old)
 
 
-def _gaussian_cost(old: Tensor, new: Tensor) -> Tensor:
+def gaussian_cost(old: Tensor, new: Tensor) -> Tensor:
     """(|new|² - |old|²) / 2."""
     if old.dtype == torch.float64:
         before, after = (
@@ -212,9 +212,7 @@ def trajectory(
 
     (end,), work = leapfrog([start], [momentum], [step], gradients, steps)
     if gaussian is not None:  # the test counts the prior, and not the fitted Gaussian
-        work += _gaussian_cost(state.position, new.position) - _gaussian_cost(
-            start, end
-        )
+        work += gaussian_cost(state.position, new.position) - gaussian_cost(start, end)
     return Trajectory(
         new, beta * (state.risk - new.risk) - work, work, start, end, momentum
     )
@@ -229,7 +227,7 @@ def hop(
 ) -> tuple[State, Tensor]:
     """Try position + `jump`, which must be as likely as its opposite."""
     new = evaluate(state.position + jump)
-    cost = _gaussian_cost(state.position, new.position)
+    cost = gaussian_cost(state.position, new.position)
     return decide(state, new, beta * (state.risk - new.risk) - cost, generator)
 
 
@@ -248,7 +246,7 @@ def switch_mode(
     own, offsets = modes.locate(state.position)
     new = evaluate(modes.place(aim, offsets))
     gains = modes.log_volumes - chances.log()
-    cost = _gaussian_cost(state.position, new.position) + gains[own] - gains[aim]
+    cost = gaussian_cost(state.position, new.position) + gains[own] - gains[aim]
     # From a point that belongs to a third mode, the inverse map is never tried.
     cost = cost.where(modes.locate(new.position)[0] == aim, math.inf)
     return decide(state, new, beta * (state.risk - new.risk) - cost, generator)
@@ -274,7 +272,7 @@ def dilate(
     inside = (low < now) & (now < high)
     stretch = stretch.where(inside, 0)
     new = evaluate(torch.addcmul(centre, offset, stretch.exp()[:, None]))
-    cost = _gaussian_cost(state.position, new.position) - dim * stretch
+    cost = gaussian_cost(state.position, new.position) - dim * stretch
     return decide(state, new, beta * (state.risk - new.risk) - cost, generator)
 
 
@@ -289,5 +287,5 @@ def rescale(
     """Stretch each coordinate's offset from `centre` by exp(its step × one normal)."""
     stretch = normal_like(state.risk, generator)[:, None] * step
     new = evaluate(torch.addcmul(centre, state.position - centre, stretch.exp()))
-    cost = _gaussian_cost(state.position, new.position) - stretch.sum(1)
+    cost = gaussian_cost(state.position, new.position) - stretch.sum(1)
     return decide(state, new, beta * (state.risk - new.risk) - cost, generator)

@@ -13,7 +13,12 @@ from riskbook_lib.sampling.fast.arguments import Arguments
 from riskbook_lib.sampling.fast.fusion import Fused
 from riskbook_lib.sampling.fast.path import FUSION, KICKS, Path, beyond_rounding
 from riskbook_lib.sampling.fast.replay import Replay
-from riskbook_lib.sampling.moves.kernels import PhasePoint, leapfrog, leapfrog_step
+from riskbook_lib.sampling.moves.kernels import (
+    PhasePoint,
+    gaussian_cost,
+    leapfrog,
+    leapfrog_step,
+)
 
 _NEGLIGIBLE = 0.1  # a force or its work, where the prior's are about 1 for each weight
 
@@ -67,12 +72,14 @@ class Integrator:
     def _fusion_fault(
         self, phase: list[Tensor], angles: Sequence[Tensor], force: Force
     ) -> str | None:
-        """Compares what one step changes, which is small beside where it ends."""
-        ends = [
-            _trajectory(phase, angles, force, 1, step)
-            for step in (self._fused_step, None)
-        ]
-        found, expected = ([work, *map(torch.sub, end, phase)] for end, work in ends)
+        """Compares what one step changes, and how well its work accounts for that."""
+
+        def effects(step: Any) -> list[Tensor]:
+            end, work = _trajectory(phase, angles, force, 1, step)
+            growth = sum(map(gaussian_cost, phase, end))
+            return [work, growth - work, *map(torch.sub, end, phase)]
+
+        found, expected = effects(self._fused_step), effects(None)
         return beyond_rounding(found, expected, _NEGLIGIBLE)
 
 

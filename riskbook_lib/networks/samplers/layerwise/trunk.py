@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from riskbook_lib.networks.model.examples import Inputs
+from riskbook_lib.networks.model.forward import outputs_of_chains
 from riskbook_lib.networks.model.prior import Layout
 from riskbook_lib.networks.model.scoring import Scorer
 
@@ -43,16 +44,16 @@ class Trunk:
         return features
 
     def _outputs(self, parameters: dict[str, Tensor], x: Inputs) -> Tensor:
-        outputs = partial(self._scorer.outputs, self._layers, parameters, x)
+        exact = partial(self._scorer.outputs, self._layers, parameters, x)
         if not self.halved:
-            return outputs()
-        with torch.autocast(
-            self._scorer.device.type, torch.float16, cache_enabled=False
-        ):
-            values = outputs()
+            return exact()
+        device = self._scorer.device.type
+        with torch.autocast(device, torch.float16, cache_enabled=False):
+            # In turn, as autocast does not reach a convolution through vmap.
+            values = outputs_of_chains(self._layers, parameters, x, together=False)
         finite = values.isfinite().all(2, keepdim=True)
         # An overflow must not forbid the weights.
-        return values if finite.all() else values.where(finite, outputs())
+        return values if finite.all() else values.where(finite, exact())
 
     def split(self, position: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Copies of the weights below, in and above the first dense layer."""
