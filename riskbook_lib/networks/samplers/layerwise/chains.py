@@ -77,7 +77,10 @@ class LayerwiseChains(Chains):
         self._trunk, self._head = Trunk(scorer), Head(scorer)
         self._targets = Targets(scorer, self._head.outputs)
         self._guide = Guide(self._trunk, self._targets.one_hot, self.tallies)
-        self.steps = {name: replace(step) for name, step in moves.STEPS.items()}
+        self.steps = {
+            name: replace(step, inertia=max(step.inertia, sampler.sweep.inertia))
+            for name, step in moves.STEPS.items()
+        }
         self.tallies["sweeps"] = np.array(0)
         self._integrator = Integrator(self.path, generator)
         for part in KICKS, FUSION:

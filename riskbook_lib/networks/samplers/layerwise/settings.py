@@ -25,6 +25,7 @@ class Sweep:
     longest: int = MOST_STEPS  # steps in one of them
     bridge: int = 1  # length of the head's part in a move of the trunk, in trajectories
     window: int = 1  # points at each end of the bridge, over which its test averages
+    inertia: int = 1  # the least of any step size, for a sweep that has few trials
     trunk_every: int = 1  # sweeps
     tempering_levels: int = 0  # of the surrogate, in a joint move
 
@@ -35,7 +36,9 @@ FEW_DIRECTIONS = Sweep(trajectories=3)
 # With many examples, the head's steps cost little beside the joint move's.
 SMALL_TRUNK = Sweep(rounds=3, trajectories=30, steps=1500, tempering_levels=8)
 # A round costs a sixth of a move of the trunk. This is CNN1's.
-LARGE_CLASSIFIER = Sweep(leading=64, trajectories=6, longest=12, bridge=4, window=8)
+LARGE_CLASSIFIER = Sweep(
+    leading=64, trajectories=6, longest=12, bridge=4, window=8, inertia=12
+)
 # A step through a wide layer is dear, and the layers above can follow a change alone.
 WIDE_HEAD = Sweep(strong=0, rounds=1, steps=320, bridge=12)
 WIDE_HEAD_FEW_EXAMPLES = replace(WIDE_HEAD, trajectories=24, bridge=2)
