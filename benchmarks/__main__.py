@@ -18,7 +18,8 @@ QUICK_OPTIONS = {
     "forward_pass": "",
     "launches": "--digits 20 --chains 2 --only layer",
     "network_descent": "--chains 1 --patience 2",
-    "network_speed": "--scored 200 --burn-in 2 --sweeps 2",
+    "network_speed": "--scored 200 --burn-in 1 --stages 1",
+    "fast_path": "--only sweeps small --scored 1200 --beta 30 --sweeps 1",
     "network_curve": "--scored 200 --beta-max 20 --effort 0.3",
     "residual": "--scored 100 --beta-max 10 --effort 0.3",
 }

@@ -1,4 +1,4 @@
-"""The problem that the network benchmarks share: CNN1 on MNIST."""
+"""The problems that the network benchmarks share, above all CNN1 on MNIST."""
 
 import argparse
 import math
@@ -8,8 +8,9 @@ import torch
 
 import riskbook_lib as rb
 from benchmarks import _timing
-from riskbook_lib.networks.architectures import cnn1
-from riskbook_lib.networks.data import mnist
+from riskbook_lib.networks.architectures import cnn1, cnn2, mlp
+from riskbook_lib.networks.data import cifar10, mnist
+from riskbook_lib.publishing import teacher_labels
 from riskbook_lib.sampling.devices import resolve_device
 from riskbook_lib.sampling.moves.chains import Chains
 from riskbook_lib.sampling.run.plan import Settings
@@ -33,6 +34,22 @@ def landscape(
     return rb.NetworkLandscape(
         cnn1(), *examples, holdout=holdout, device=options.device
     )
+
+
+def paper_problem(
+    network: str, labels: str, options: argparse.Namespace
+) -> rb.NetworkLandscape:
+    """CNN1 on 10,000 digits, or CNN2 or the MLP on 9,000 images, or on fewer."""
+    if network == "CNN1":
+        return landscape(options, options.scored or 10_000)
+    [unlabelled] = cifar10(256, part="train", shuffle=False)
+    [(x, y)] = cifar10(options.scored or 9000, part="test", shuffle=False)
+    if labels == "teacher":
+        y = teacher_labels()[: len(y)]
+    elif labels == "random":
+        y = torch.randint(10, y.shape, generator=torch.Generator().manual_seed(1))
+    model = cnn2(unlabelled.x) if network == "CNN2" else mlp()
+    return rb.NetworkLandscape(model, x, y, device=options.device)
 
 
 def generator(options: argparse.Namespace) -> torch.Generator:

@@ -1,7 +1,7 @@
-"""Kernel launches in one sweep, counted on an emulated GPU, as the chains multiply.
+"""Kernel launches in one sweep, on an emulated GPU, by the plain and the fast path.
 
 A launch costs a GPU several microseconds however little it does. So more chains are
-nearly free if they add no launches.
+nearly free if they add no launches. A graph is one launch, and nothing here is fused.
 """
 
 import argparse
@@ -10,9 +10,11 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from torch import nn
 
 import riskbook_lib as rb
 from benchmarks import _cnn1, _timing
+from benchmarks.fast_path import plain_path
 from riskbook_lib.networks.architectures import cnn1, cnn2
 from riskbook_lib.networks.data import mnist
 from riskbook_lib.sampling.likelihood import Boltzmann
@@ -29,10 +31,17 @@ def landscapes(options: argparse.Namespace) -> dict[str, tuple[partial, str]]:
     [(x, y)] = mnist(max(options.digits, 256), source=options.source)
     scored = x[: options.digits], y[: options.digits]
     first = partial(rb.NetworkLandscape, cnn1(), *scored)
+    small = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 3))
     return {
         "A bowl, by HMC": (
             partial(rb.Landscape, lambda w: w.square().sum(1), 200),
             "hmc",
+        ),
+        "A 4-16-3 network, layer by layer": (
+            partial(
+                rb.NetworkLandscape, small, x.flatten(1)[:100, 404:408], y[:100] % 3
+            ),
+            "auto",
         ),
         "CNN1, layer by layer": (first, "auto"),
         "CNN2, layer by layer": (
@@ -54,6 +63,7 @@ def count(
     for index in range(chosen.plan.populations):
         batch = chosen.chains(target, len(chosen.plan.labels(index)), generator)
         batch.restart(target.prior_draws(batch.count, generator))
+        batch.sweep(Boltzmann(BETA), record=True)  # which makes any graphs
         gpu.launches.clear()
         gpu.syncs.clear()
         batch.sweep(Boltzmann(BETA), record=True)
@@ -76,12 +86,20 @@ def main() -> None:
         with EmulatedGPU(memory=80 * 2**30) as gpu:
             target = make(device="cuda").target
             usual = target.choose(Settings(0, 1.0, kernel)).plan.chains
+            with plain_path():
+                plain, _ = count(gpu, target, kernel, few)
             (fewer, _), (more, waits) = (
                 count(gpu, target, kernel, n) for n in (few, many)
             )
         growths.append(more / fewer)
-        rows.append([name, *(f"{n:,}" for n in (fewer, more, waits, usual))])
-    header = [f"Launches, {few} chains", f"{many} chains", "Waits", "Default chains"]
+        rows.append([name, *(f"{n:,}" for n in (plain, fewer, more, waits, usual))])
+    header = [
+        f"Plain, {few} chains",
+        "Fast",
+        f"{many} chains",
+        "Waits",
+        "Default chains",
+    ]
     _timing.print_table(["", *header], rows)
     aim = f"{FACTOR} times the chains take at most {MOST_GROWTH} times the launches"
     _timing.print_targets([(aim, f"{max(growths):.2f}", max(growths) <= MOST_GROWTH)])

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from importlib.util import find_spec
 
@@ -30,6 +30,7 @@ class Tuning:
 
 TUNED = Tuning(particles=500, moves=2, steps=5, step=0.25, ess=0.9)
 CAUTIOUS = Tuning(particles=500, moves=30, steps=10, step=0.15, ess=0.5)
+CARD_PARTICLES = 5000, 50_000, 200_000  # a card is idle with a CPU's few
 
 
 def ours(device: torch.device, effort: float, smooth: bool | None) -> Method:
@@ -138,11 +139,12 @@ def main() -> None:
     else:
         platform = "cuda" if device.type == "cuda" else "cpu"
         os.environ["JAX_PLATFORMS"] = platform
-        print(f"blackjax {version('blackjax')} on {platform}: {TUNED} and {CAUTIOUS}.")
-        peers = [
-            Entrant("blackjax, tuned", tempered_smc(TUNED)),
-            Entrant("blackjax, cautious", tempered_smc(CAUTIOUS)),
-        ]
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # we share the card
+        tunings = {"tuned": TUNED, "cautious": CAUTIOUS}
+        if platform == "cuda":
+            tunings = {f"{n:,}": replace(TUNED, particles=n) for n in CARD_PARTICLES}
+        print(f"blackjax {version('blackjax')} on {platform}: {tunings}.")
+        peers = [Entrant(f"blackjax, {k}", tempered_smc(v)) for k, v in tunings.items()]
     race([own, plain, *peers], seeds, device)
     _timing.print_table(
         ["", "runs", "mean error", "RMS error", "seconds", "squared error × seconds"],
@@ -156,11 +158,12 @@ def main() -> None:
             own.rms <= 0.2 and seconds <= 10,
         )
     ]
+    lead = 10 if device.type == "cuda" else 3
     for peer in peers:
         ratio = peer.cost / own.cost
         measured = f"{ratio:.2f} times; {peer.cost / plain.cost:.2f} with smooth=False"
-        aim = f"Squared error × time 3 times lower than {peer.name}"
-        targets.append((aim, measured, ratio >= 3))
+        aim = f"Squared error × time {lead} times lower than {peer.name}"
+        targets.append((aim, measured, ratio >= lead))
     _timing.print_targets(targets)
 
 

@@ -424,14 +424,17 @@ claim(
 )
 
 # %% [markdown]
-# Cold chains cannot afford even that many changes, so the library adds two aids.
+# Cold chains cannot afford even that many changes, so the library adds three aids.
 #
 # - **The bridge** lets the head adjust before the test. It is a trajectory in the strong directions and the last layer, during which $h$ fades linearly from the old trunk's value to the new one's. The move back meets
 #   the same blends in the opposite order, so the trajectory is still reversible.
 # - **The guide** steers the trunk. Some trunks suit the task much better than others, and one number predicts most of the difference. It is the *separation*: the logarithm of the share of the features' variance that lies between
 #   classes. The trunk's pCN step becomes a leapfrog step whose kicks raise the separation. Their strength is fitted to what earlier proposals gained, so it stays near zero if the separation predicts nothing.
+#   To save time, the kicks follow the gradient on a random batch of digits. Stretching all the features leaves the separation unchanged, so we weight the batch's digits to make that true of the batch too, which removes much of its noise.
+# - **Windows** average out the surrogate's error. The gap between $U$ and $\beta R$ changes by chance at every step, and would refuse most bridges even if the trunk stayed as it was. So we extend the trajectory, and take a *window* of eight points at each end.
+#   The test compares the two windows' sums of $e^{-H}$, and if it passes, we pick a point of the new window in proportion to its $e^{-H}$ ([Neal, 1994](../book/references.md#neal1994)).
 #
-# Both are made of rotations and kicks, so both stay exact if their work is added to $W$.
+# The bridge and the guide are made of rotations and kicks, so both stay exact if their work is added to $W$. Windows are exact if the starting point is given a random place in its own window, since the move back then meets the same two windows with the same chance.
 #
 # ### One sweep
 #
@@ -441,11 +444,12 @@ claim(
 # >
 # > 1. **Propose a trunk,** by one guided leapfrog step. Compute its features for all $n$ digits, and the new basis.
 # > 2. **Turn the dense layer:** swap, take a pCN step, and swap back along the new basis.
-# > 3. **Bridge** from the old features to the new.
-# > 4. **Test** steps 1 to 3 together by equation (5), and undo them if they fail.
-# > 5. **Move the head,** with the features cached: one trajectory in the weak directions, then six in the strong ones and the last layer. Test each by equation (5), and do all that three times.
+# > 3. **Bridge** from a window under the old features to one under the new.
+# > 4. **Test** steps 1 to 3 together on those windows, and undo them if they fail.
+# > 5. **Move the head,** with the features cached: one trajectory in the weak directions, then six in the strong ones and the last layer. Test each by equation (5), and do all that twice.
 #
 # Step sizes, $\tau$ and the guide's strength adapt during the *burn-in* at each temperature, whose risks are discarded, and between temperatures. They never change while samples are kept, since a move that depends on the chain's own past need not be exact.
+# The trunk has only a few trials at each temperature, too few to follow the cooling. So its step is also scaled by $1/\beta$, because a change of trunk costs about $\beta$ times its effect on the risk.
 #
 # ## Other networks, and other distributions
 #
@@ -465,6 +469,7 @@ claim(
 # `rb.version_space` uses the [product of the labels' softmax probabilities](training-ratio.ipynb#thermodynamic-integration), and sharpens the softmax until every chain fits. Its steps adapt as it goes and its chains lag a little, so its draws are close to exact, and not exact.
 #
 # An exact move can still be slow, and the trunk is the slow part. The head adapts so quickly that the risk can hide a trunk that lags. So the library also [checks](mnist-entropy.ipynb#what-trusted-means) that cooling and heating reach the same separation.
+# Their agreement means most if they come from opposite sides. Training fits the head long before it improves a large trunk, so heating begins by climbing the separation until it is above the cooled chains'.
 #
 # ## Sampling a Gaussian process
 #

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 TINY = {
     "calibration": "--quick",
     "draws": "--seeds 1 --only schools --no-peer",
+    "fast_path": "--only small --beta 1 --effort 0.05",
     "forward_pass": "--digits 10 --products 64",
     "jobs": "--effort 0.01 --only reading curve.save theory.rlct list",
     "launches": "--digits 4 --chains 1 --only CNN1",
@@ -22,7 +23,7 @@ TINY = {
     "network_calibration": "--seeds 1 --only linear;",
     "network_curve": "--scored 4 --held-out 4 --beta-max 0.5 --effort 0.1",
     "network_descent": "--scored 10 --chains 1 --patience 0.1",
-    "network_speed": "--scored 4 --burn-in 0 --sweeps 2 --source builtin",
+    "network_speed": "--scored 4 --burn-in 0 --stages 1 --source builtin",
     "residual": "--scored 10 --beta-max 0.5 --effort 0.1",
     "time_left": "--effort 0.01 --only perceptron",
     "perceptron": "--seeds 1 --effort 0.005 --no-peer",
