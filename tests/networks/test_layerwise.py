@@ -26,8 +26,8 @@ from riskbook_lib.networks.samplers import choice
 from riskbook_lib.networks.samplers.layerwise import (
     basis,
     bridge,
-    course,
     guide,
+    integrator,
     joint,
     moves,
     preactivations,
@@ -247,10 +247,14 @@ def test_a_calibrated_batch_gives_a_better_slope_than_a_plain_one(monkeypatch):
 
 
 @torch.no_grad()
-def test_heating_can_start_from_a_better_trunk_with_much_the_same_answers():
+def test_heating_can_start_from_a_better_trunk_with_much_the_same_answers(monkeypatch):
     problem, generator = guided_digits(), torch.Generator().manual_seed(0)
     chains = chains_at(problem, problem.target.prior_draws(4, generator))
     answers, goal = chains.state.outputs.argmax(1), chains.depths().amin(1) - 0.05
+    before = chains.depths()
+    chains.deepen(goal)  # while separation has predicted nothing
+    assert torch.equal(chains.depths(), before)
+    monkeypatch.setattr(Guide, "pull", 0.4)
     chains.deepen(goal)
     assert (chains.depths()[1] <= goal[1]).all()
     assert (chains.state.outputs.argmax(1) == answers).float().mean() > 0.6
@@ -373,7 +377,7 @@ def test_the_head_move_is_invariant_for_a_smooth_loss():
 @pytest.mark.parametrize("move", ["trunk", "strong"])
 @pytest.mark.parametrize("strong", [0, 64])
 def test_a_move_that_forgets_the_work_of_its_kicks_fails(move, strong, monkeypatch):
-    forget_the_work(monkeypatch, course)
+    forget_the_work(monkeypatch, integrator)
     assert drift(landscape("wide"), move, strong=strong)[0] > 4
 
 

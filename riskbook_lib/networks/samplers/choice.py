@@ -82,15 +82,7 @@ def layerwise(scorer: Scorer, settings: Settings, curve: bool = False) -> Choice
     count, effort = len(scorer.examples.y), settings.effort
     # Whether arithmetic, and not torch's overhead, takes most of a step's time.
     large = not scorer.small and count > BATCH
-    sampler = _layerwise_sampler(scorer, large)
-    if curve:  # which has error bars by which to judge a trunk's rounding
-        heavy = scorer.work > _HEAVY_PASS
-        exact = (
-            None
-            if heavy and not sampler.joint and scorer.has_trunk
-            else "the trunk is small"
-        )
-        sampler = replace(sampler, exact_trunk=exact)
+    sampler = _layerwise_sampler(scorer, large, curve)
     # Longer runs cure lag and more chains do not, so populations multiply late.
     copies = 1 if large and settings.chains else max(1, math.isqrt(int(effort / 2)))
     chains, length = (16, 12) if scorer.small else (4, 3)
@@ -111,7 +103,7 @@ def layerwise(scorer: Scorer, settings: Settings, curve: bool = False) -> Choice
     return Choice(sampler, plan, reason)
 
 
-def _layerwise_sampler(scorer: Scorer, large: bool) -> Layerwise:
+def _layerwise_sampler(scorer: Scorer, large: bool, curve: bool) -> Layerwise:
     count, shapes, loss = len(scorer.examples.y), scorer.head_shapes, scorer.loss
     units, inputs = shapes[0]
     has_trunk = scorer.has_trunk
@@ -136,7 +128,10 @@ def _layerwise_sampler(scorer: Scorer, large: bool) -> Layerwise:
         sweep = replace(presets.USUAL, rounds=rounds)
     directions = presets.FIRST_DIRECTIONS if grows else None
     heavy_head = count * units > _HEAVY_HEAD
-    return Layerwise(sweep, tuple(shapes), directions, guided, joint, heavy_head)
+    exact = None if curve else "only a curve has error bars to judge its rounding by"
+    if joint or not has_trunk or scorer.work <= _HEAVY_PASS:
+        exact = "the trunk is small"
+    return Layerwise(sweep, tuple(shapes), directions, guided, joint, heavy_head, exact)
 
 
 def _for_device(

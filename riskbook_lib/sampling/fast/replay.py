@@ -14,6 +14,7 @@ from riskbook_lib.sampling.fast.path import REPLAY, Path
 
 Result = TypeVar("Result")
 FEWEST_TO_REPLAY = 6  # calls; making a graph costs about as much as three
+_MOST_GRAPHS = 24  # as each keeps its result's memory
 _WAITED = "called a synchronizing CUDA operation"  # PyTorch's warning
 _UNCAPTURED = "a move needs the host, as for numpy, a branch on a value or a copy"
 
@@ -48,6 +49,8 @@ class Replay:
         return self._path.allows(REPLAY, name, fault)
 
     def __call__(self, function: Callable[..., Result], *given: Any) -> Result:
+        if len(self._graphs) > _MOST_GRAPHS:
+            self.clear()
         arguments = Arguments(*given)
         inputs, key = self._load(arguments), (function, arguments.signature)
         if key not in self._graphs:
@@ -97,9 +100,8 @@ class Replay:
     def _capture(self, call: Callable[[], Result]) -> tuple[Any, Result]:
         graph = torch.cuda.CUDAGraph()
         if hasattr(graph, "register_generator_state"):
-            with warnings.catch_warnings(
-                action="ignore"
-            ):  # new releases need no telling
+            # New releases find the generator themselves, and say so.
+            with warnings.catch_warnings(action="ignore"):
                 graph.register_generator_state(self._generator)
         # Results are copied out at once, so the graphs can share their memory.
         pool = next((other.pool() for other, _ in self._graphs.values()), None)

@@ -17,9 +17,9 @@ from riskbook_lib.networks.samplers.layerwise.basis import (
     Basis,
     principal_patterns,
 )
-from riskbook_lib.networks.samplers.layerwise.course import Integrator
 from riskbook_lib.networks.samplers.layerwise.guide import Guide, separation
 from riskbook_lib.networks.samplers.layerwise.head import Head
+from riskbook_lib.networks.samplers.layerwise.integrator import Integrator
 from riskbook_lib.networks.samplers.layerwise.outputs import Outputs, Targets
 from riskbook_lib.networks.samplers.layerwise.rounding import rounding_fault
 from riskbook_lib.networks.samplers.layerwise.settings import FLAT_SPECTRUM, Sweep
@@ -44,7 +44,7 @@ class Layerwise(Sampler):
     guided: bool = False  # whether the trunk's moves are
     joint: bool = False  # whether each round begins with a move of all the weights
     heavy_head: bool = False  # whether its arithmetic outlasts a GPU's launches
-    exact_trunk: str | None = "the run is not a curve"  # why it may not be rounded
+    exact_trunk: str | None = None  # why it must stay in full precision, if it must
 
     name = "layerwise"
 
@@ -83,10 +83,9 @@ class LayerwiseChains(Chains):
         }
         self.tallies["sweeps"] = np.array(0)
         self._integrator = Integrator(self.path, generator)
-        for part in KICKS, FUSION:
-            self.path.rule_out(
-                part, None if sampler.heavy_head else "the head is small"
-            )
+        light = None if sampler.heavy_head else "the head is small"
+        self.path.rule_out(KICKS, light)
+        self.path.rule_out(FUSION, light)
         self.path.rule_out(TRUNK, sampler.exact_trunk)
         self._mean_risks: list[Tensor] = []  # of this stage's recorded sweeps
         self._beta = 0.0  # of that stage
@@ -142,14 +141,13 @@ class LayerwiseChains(Chains):
 
     def deepen(self, depths: Tensor) -> None:
         """Training fits the head long before it improves a large trunk."""
-        if self._sampler.guided:
-            state = self.state
-            start = state.trunk, state.basis, self.network.patterns[: state.directions]
+        # Without a pull, a higher separation is no sign of a better trunk.
+        if self._guide.pull and not self._sampler.joint:
+            state, network = self.state, self.network
+            start = state.trunk, state.basis, network.patterns[: state.directions]
             trunk, basis = self._guide.climb(*start, -depths[1], self.generator)
             # The head keeps its coordinates, and so most of its answers.
-            self.restart(
-                self.network.position(state._replace(trunk=trunk, basis=basis))
-            )
+            self.restart(network.position(state._replace(trunk=trunk, basis=basis)))
 
     def belong_to(self, target: Any) -> bool:
         """These chains hold each example's outputs, so even the order must be kept."""

@@ -11,9 +11,10 @@ from torch import Generator, Tensor
 
 from riskbook_lib.networks.samplers.layerwise.basis import Basis, step_widths
 from riskbook_lib.networks.samplers.layerwise.bridge import cross
-from riskbook_lib.networks.samplers.layerwise.course import Course, Integrator, Point
+from riskbook_lib.networks.samplers.layerwise.course import Course, Point
 from riskbook_lib.networks.samplers.layerwise.force import Force
 from riskbook_lib.networks.samplers.layerwise.guide import Guide
+from riskbook_lib.networks.samplers.layerwise.integrator import Integrator
 from riskbook_lib.networks.samplers.layerwise.joint import Joint
 from riskbook_lib.networks.samplers.layerwise.outputs import Outputs
 from riskbook_lib.networks.samplers.layerwise.settings import MOST_STEPS, Sweep
