@@ -32,7 +32,7 @@ from riskbook_lib.sampling.likelihood import Likelihood
 from riskbook_lib.sampling.moves.chains import Chains, Move, Records, Sampler
 from riskbook_lib.sampling.run.plan import Plan
 
-_TRUNK_ACCEPTANCE = 0.3  # at most; for a higher one its step would be too short
+_TRUNK_ACCEPTANCE = 0.4  # the most that its step is tuned for
 _PRIOR_DRAWS = 32  # of the head, for each of the trunk
 
 
@@ -179,7 +179,7 @@ class LayerwiseChains(Chains):
         if head := self.acceptance():
             # The surrogate's error refuses a trunk move as it does the head's, however
             # short the step, unless a window averages it out.
-            share = 1.0 if self._sampler.sweep.window > 1 else 0.5
+            share = 1.25 if self._sampler.sweep.window > 1 else 0.5
             self.steps["trunk"].target = min(share * head, _TRUNK_ACCEPTANCE)
         super().adapt()
         self._guide.adapt()

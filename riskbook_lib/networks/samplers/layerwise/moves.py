@@ -39,7 +39,7 @@ STEPS = {  # as a run begins
     "leading": StepSize(0.15, most=0.25, target=0.7),
     "weak": StepSize(0.3, most=0.7, target=0.7),
     "joint": StepSize(0.15, most=0.25, target=0.7),
-    "trunk": StepSize(_REDRAW, most=_REDRAW, target=0.3, order=2, inertia=5),
+    "trunk": StepSize(_REDRAW, most=_REDRAW, target=0.35, order=2, inertia=5),
     # The surrogate's temperature τ, in the head's moves and in the joint move.
     "surrogate": StepSize(0.1, most=0.5, target=0.33, order=2),
     "joint_temperature": StepSize(0.1, most=0.5, target=0.45, order=2),
