@@ -347,7 +347,7 @@ To tell the other two apart we must compare all three curves, annealed, Gibbs an
 # ## Checks of the run
 #
 # Everything so far was stored. For a live check we shrink the problem to ten examples from a hundred of the built-in digits.
-# `small_run` samples the annealed risk with chains, and trains one network. Ten such runs are stored. We make one more, and train two further networks, as they vary widely.
+# `small_run` samples the annealed risk with chains, and trains one network. Thirty such runs are stored. We make one more, and train two further networks, as they vary widely.
 
 
 # %%
@@ -361,7 +361,7 @@ digits = runs.arrays(
     "digits",
     small_run,
     data="the built-in digits",
-    cases=[{"seed": seed + 1 + repeat} for repeat in range(10)],
+    cases=[{"seed": seed + 1 + repeat} for repeat in range(30)],
     seed=seed,
     device=device,
 )

@@ -139,7 +139,7 @@ usual |= {"split_seed": seed, "device": device}
 n_test = min(5 * long_scored, 10_000)
 plans = {  # the largest β, the effort, and what differs from the usual settings
     "test": (long_beta_max, 2.0, {"source": "test", "n": n_test}),
-    "test-half": (long_beta_max, 2.0, {"source": "test", "n": max(n_test // 2, 2)}),
+    "test-half": (long_beta_max, 1.0, {"source": "test", "n": max(n_test // 2, 2)}),
     "test-quarter": (long_beta_max, 2.0, {"source": "test", "n": n_test // 4}),
     "cnn1": (long_beta_max, 1.6, {}),
     "cnn1-star": (long_beta_max, 0.6, {"network": "CNN1*"}),

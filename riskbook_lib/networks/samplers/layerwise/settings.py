@@ -34,9 +34,7 @@ USUAL = Sweep()
 # Each trajectory moves everything.
 FEW_DIRECTIONS = Sweep(trajectories=3)
 # With many examples, the head's steps cost little beside the joint move's.
-SMALL_TRUNK = Sweep(
-    rounds=3, trajectories=30, steps=1500, tempering_levels=8
-)
+SMALL_TRUNK = Sweep(rounds=3, trajectories=30, steps=1500, tempering_levels=8)
 # A round costs a sixth of a move of the trunk. This is CNN1's.
 LARGE_CLASSIFIER = Sweep(
     leading=64, trajectories=6, longest=12, bridge=4, window=8, inertia=12
