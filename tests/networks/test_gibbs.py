@@ -11,7 +11,7 @@ from torch import nn
 
 import riskbook_lib as rb
 from riskbook_lib.networks import gibbs
-from riskbook_lib.networks.samplers.layerwise import head
+from riskbook_lib.networks.samplers.layerwise import integrator
 
 
 def miss(space, problem):
@@ -35,7 +35,7 @@ def test_a_tiny_cnn_has_the_mass_that_brute_force_finds(device):
 
 
 def test_chains_that_forget_the_work_of_their_kicks_fail(monkeypatch):
-    forget_the_work(monkeypatch, head)
+    forget_the_work(monkeypatch, integrator)
     problem = landscape("roomy")
     assert abs(miss(rb.version_space(problem, chains=48), problem)) > 4
 

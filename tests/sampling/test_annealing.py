@@ -24,7 +24,7 @@ def test_each_kernel_finds_log_z(bowl, kernel):
 
 
 def test_a_broken_sampler_fails_that_test(bowl, monkeypatch):
-    monkeypatch.setattr(kernels, "_gaussian_cost", lambda old, new: 0 * old[:, 0])
+    monkeypatch.setattr(kernels, "gaussian_cost", lambda old, new: 0 * old[:, 0])
     with pytest.raises(AssertionError):
         test_each_kernel_finds_log_z(bowl, "metropolis")
 

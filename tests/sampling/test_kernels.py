@@ -119,7 +119,7 @@ def test_the_target_is_invariant(name, dtype, device):
 
 @pytest.mark.parametrize("name", MOVES)
 def test_a_kernel_that_forgets_the_prior_fails_that_test(name, monkeypatch):
-    monkeypatch.setattr(kernels, "_gaussian_cost", lambda old, new: 0 * old[:, 0])
+    monkeypatch.setattr(kernels, "gaussian_cost", lambda old, new: 0 * old[:, 0])
     monkeypatch.setattr(
         kernels, "rotate_towards_prior", lambda x, a, g: x + a * normal_like(x, g)
     )
