@@ -80,7 +80,7 @@ class Path:
         self._passed.clear()
 
 
-def beyond_rounding(found: Any, expected: Any, floor: float = 0.0) -> str | None:
+def beyond_rounding(found: Any, expected: Any, floor: float) -> str | None:
     """How two sets of tensors differ, if by more than half precision explains.
 
     `floor` is a size for each chain below which no difference matters.

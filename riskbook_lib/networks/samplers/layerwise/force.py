@@ -28,9 +28,7 @@ class Force(NamedTuple):
     beta: Any
     temperature: Any
     spread: Tensor
-    ends: tuple[
-        Preactivations, ...
-    ] = ()  # from `Head.for_kicks`, or `in_parts` of those
+    ends: tuple[Preactivations, ...] = ()  # from `Integrator.steering`
 
     def __call__(self, progress: Any, blocks: list[Tensor]) -> list[Tensor]:
         (coordinates, upper), now = blocks, self.ends[0]

@@ -19,10 +19,9 @@ def rounding_fault(
         return "one chain has no error bar to judge its rounding by"
     error = float(means.std()) / math.sqrt(2 * chains)  # cooling and heating
     chance = 2 * float(shifts.std()) / math.sqrt(len(shifts))
+    systematic = max(abs(float(shifts.mean())) - chance, 0)
     # Chains seek the weights that rounding favours, so mere noise also biases the risk.
-    bias = max(abs(float(shifts.mean())) - chance, 0) + beta * float(
-        shifts.square().mean()
-    )
+    bias = systematic + beta * float(shifts.square().mean())
     if bias <= _WELL_INSIDE * error:
         return None
     return (
