@@ -138,9 +138,9 @@ usual = {"network": "CNN1", "n": long_scored, "n_unseen": 1000, "source": "full"
 usual |= {"split_seed": seed, "device": device}
 n_test = min(5 * long_scored, 10_000)
 plans = {  # the largest β, the effort, and what differs from the usual settings
-    "test": (long_beta_max, 2.0, {"source": "test", "n": n_test}),
-    "test-half": (long_beta_max, 1.0, {"source": "test", "n": max(n_test // 2, 2)}),
-    "test-quarter": (long_beta_max, 2.0, {"source": "test", "n": n_test // 4}),
+    "test": (long_beta_max, 2.5, {"source": "test", "n": n_test}),
+    "test-half": (long_beta_max, 2.5, {"source": "test", "n": max(n_test // 2, 2)}),
+    "test-quarter": (long_beta_max, 2.5, {"source": "test", "n": n_test // 4}),
     "cnn1": (long_beta_max, 1.6, {}),
     "cnn1-star": (long_beta_max, 0.6, {"network": "CNN1*"}),
     "half": (300.0, 1.0, {"n": long_scored // 2}),
