@@ -137,14 +137,14 @@ def make_landscape(network, n, n_unseen, source, split_seed, device, prior="defa
 usual = {"network": "CNN1", "n": long_scored, "n_unseen": 1000, "source": "full"}
 usual |= {"split_seed": seed, "device": device}
 n_test = min(5 * long_scored, 10_000)
-plans = {  # the largest β, the effort, and what differs from the usual settings
-    "test": (long_beta_max, 2.5, {"source": "test", "n": n_test}),
-    "test-half": (long_beta_max, 2.5, {"source": "test", "n": max(n_test // 2, 2)}),
-    "test-quarter": (long_beta_max, 2.5, {"source": "test", "n": n_test // 4}),
-    "cnn1": (long_beta_max, 1.6, {}),
-    "cnn1-star": (long_beta_max, 0.6, {"network": "CNN1*"}),
-    "half": (300.0, 1.0, {"n": long_scored // 2}),
-    "torch-prior": (300.0, 0.6, {"prior": "torch"}),
+plans = {  # the largest β, and what differs from the usual settings
+    "test": (long_beta_max, {"source": "test", "n": n_test}),
+    "test-half": (long_beta_max, {"source": "test", "n": max(n_test // 2, 2)}),
+    "test-quarter": (long_beta_max, {"source": "test", "n": n_test // 4}),
+    "cnn1": (long_beta_max, {}),
+    "cnn1-star": (long_beta_max, {"network": "CNN1*"}),
+    "half": (300.0, {"n": long_scored // 2}),
+    "torch-prior": (300.0, {"prior": "torch"}),
 }
 runs = LongRuns("mnist-entropy", [*plans, "perceptron"], remake)
 stored = {
@@ -153,11 +153,11 @@ stored = {
         make_landscape,
         data="MNIST",
         beta_max=top,
-        effort=share * effort,
+        effort=2.5 * effort,  # enough for the trunk to move at nearly every β
         seed=seed + 1,
         settings=usual | changes,
     )
-    for name, (top, share, changes) in plans.items()
+    for name, (top, changes) in plans.items()
 }
 sizes = {name: runs.provenance(name).settings["n"] for name in stored}
 deep, made = stored["test"], runs.provenance("test")
