@@ -8,7 +8,7 @@ from riskbook_lib.sampling.moves.kernels import State
 from riskbook_lib.sampling.moves.shape import Shape
 from riskbook_lib.sampling.target import Target
 
-_SAMPLES_PER_AXIS = 4  # of a stage, for free axes through a network's hidden layers
+_SAMPLES_PER_BENT_AXIS = 4  # of a stage, for free axes through hidden layers
 _MOST_TO_MULTIPLY_OUT = 256  # weights, whose axes are quickest as one matrix
 _FACTOR = "factor/"
 
@@ -22,7 +22,7 @@ class Frame:
         self._dim, self._shapes, self._samples = target.dim, target.matrices, samples
         # Hidden layers bend the landscape, and free axes would fit its local bends.
         if len(self._shapes) > 2 or sum(min(shape) > 1 for shape in self._shapes) > 1:
-            most_dense = min(most_dense, samples // _SAMPLES_PER_AXIS)
+            most_dense = min(most_dense, samples // _SAMPLES_PER_BENT_AXIS)
         self._most_dense = most_dense
         self._there: axes.Turns = {}
         self._back: axes.Turns = {}

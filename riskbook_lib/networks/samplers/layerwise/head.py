@@ -31,7 +31,7 @@ class Head:
             dense.forward(layers, values, self._parameters(upper, values.dtype))[-1]
         )
 
-    def for_kicks(self, values: Preactivations) -> Preactivations:
+    def prepared(self, values: Preactivations) -> Preactivations:
         """Ready for `gradients`. If no coordinates move, they are activated once."""
         if values.features.numel():
             return values

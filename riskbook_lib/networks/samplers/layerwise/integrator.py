@@ -32,7 +32,7 @@ class Integrator:
         self, force: Force, ends: Sequence[Preactivations], blocks: list[Tensor]
     ) -> list[Preactivations]:
         """The ends as kicks read them: in half precision, if it passes at `blocks`."""
-        ready = [force.head.for_kicks(end) for end in ends]
+        ready = [force.head.prepared(end) for end in ends]
 
         def fault() -> str | None:
             found, expected = (
@@ -42,7 +42,7 @@ class Integrator:
             return beyond_rounding(found, expected, _NEGLIGIBLE)
 
         halved = self.path.allows(KICKS, ends[0].features.shape, fault)
-        return [in_parts(end) if halved else end.for_kicks() for end in ready]
+        return [in_parts(end) if halved else end.in_bfloat16() for end in ready]
 
     def run(
         self, phase: list[Tensor], angles: Sequence[Tensor], force: Force, steps: int

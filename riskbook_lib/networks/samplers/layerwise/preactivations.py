@@ -41,8 +41,8 @@ class Preactivations(NamedTuple):
                 offset = Preactivations(offset, features).at(coordinates[:, :, held])
         return Preactivations(offset, self.features[:, span])
 
-    def for_kicks(self) -> "Preactivations":
-        """Several times faster where there is bfloat16, and never for a test."""
+    def in_bfloat16(self) -> "Preactivations":
+        """The weak directions, where that is faster. For kicks, never for a test."""
         if self.features.shape[1] <= _PRECISE or not has_fast_bfloat16(self.features):
             return self
         first, others = self.features.tensor_split([_PRECISE], 1)
