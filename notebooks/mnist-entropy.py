@@ -60,6 +60,7 @@ from riskbook_lib.publishing import (
     LongRuns,
     band,
     claim,
+    dots,
     explore,
     margin_of_error,
     mean_with_error,
@@ -250,11 +251,11 @@ def held_out_gap(name, beta):
 c_measured = np.array([held_out_gap("test", beta)[1] for beta in deep.betas])
 
 
-def for_population(estimate, beta, r):
+def for_population(estimate, beta, r, n=n_deep):
     """Equation (4), for an entropy or a log mass at the risk r, where the slope is β."""
     c, c_error = (np.interp(beta, deep.betas, column) for column in c_measured.T)
-    factor = beta**2 / (2 * n_deep)
-    from_digits = beta**2 * r * (1 - r) / n_deep  # the most variance that βu can have
+    factor = beta**2 / (2 * n)
+    from_digits = beta**2 * r * (1 - r) / n  # the most variance that βu can have
     error = np.sqrt(estimate.stderr**2 + (factor * c_error) ** 2 + from_digits)
     return rb.Estimate(estimate.value - factor * c, error, estimate.trusted)
 
@@ -634,19 +635,20 @@ rise_error = np.sqrt(
     + r_cold * (1 - r_cold) * step
 )
 expected_rise, expected_error = beta_deep * step * np.array(c_cold)
+log_z = {name: rechecked(stored[name]).log_partition(beta_deep) for name in nested}
+corrected = [for_population(log_z[n], beta_deep, r_cold, sizes[n]) for n in nested]
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.0, 3.2))
 inverse, mean_excess = 1000 / np.array(trial["sizes"]), mean_with_error(excess, axis=0)
-look = {"fmt": "o", "color": style.BLUE, "label": "measured"}
+look = {"marker": "o", "ls": "", "color": style.BLUE, "label": "measured"}
 left.errorbar(inverse, mean_excess.value, 2 * mean_excess.stderr, **look)
 left.plot([0, inverse[0]], [0, predicted[0]], color=style.BLACK, lw=1.2, label="theory")
 left.set(title="Perceptron", ylabel=r"$\log Z_n-\log Z$")
 inverse = np.array([1000 / sizes[name] for name in nested])
-values, errors = np.transpose(list(gaps.values()))
-right.errorbar(inverse, values, 2 * errors, **look)
+dots(right, inverse, [rb.Estimate(*gaps[n], log_z[n].trusted) for n in nested], **look)
 along = (inverse - inverse[0]) / (1000 * step)
-line = values[0] + expected_rise * along
+line = gaps["test"].value + expected_rise * along
 width = 2 * np.sqrt(
     r_cold * (1 - r_cold) * step * along + (expected_error * along) ** 2
 )
@@ -661,7 +663,7 @@ show(
     "memorising-against-size",
     alt="For a perceptron and for CNN1, the effect of memorising grows in proportion to one "
     "over n, close to the line that the theory predicts.",
-    caption=r"""**Memorising goes as $1/n$.** Stored runs, with bars of two standard errors. Neither slope is fitted to the points. CNN1's line starts from
+    caption=r"""**Memorising goes as $1/n$.** Stored runs, with bars of two standard errors. Open circles are not trusted. Neither slope is fitted to the points. CNN1's line starts from
     the main run, and its band allows for the choice of digits and the error in $c$.""",
 )
 
@@ -670,7 +672,22 @@ say(rf"""
 On {trial["sizes"][0]:,} examples the perceptron's $\log Z_n$ is too high by {plus_minus(mean_with_error(excess[:, 0]), 1)} nats, and equation (4) predicts {predicted[0]:.1f}.
 For CNN1 at $\beta={beta_deep:g}$, equation (5) gives $c={c_cold.value:.2f}\pm{c_cold.stderr:.2f}$. That predicts a difference of {expected_rise:.3f} ± {expected_error:.3f} between the gaps, and we find {rise:.3f} ± {rise_error:.3f}.
 So the memorising is real, but this test fixes its size only roughly. An error of a third in the correction would move our answer by {(deep.log_mass(lowest).value - rarity.value) / 3 / np.log(10):.0f} in the exponent.
+
+The three nested sets should also agree on $\log Z({beta_deep:g})$ once each is corrected. As measured they span {np.ptp([each.value for each in log_z.values()]):.0f} nats, and after the correction {np.ptp([each.value for each in corrected]):.0f}.
+That is a weaker test, because the choice of digits moves each value by several nats. The errors in the last column allow for that.
 """)
+table(
+    ["Digits", "Measured", "Memorising", "For the population"],
+    [
+        [
+            f"{sizes[name]:,}",
+            plus_minus(log_z[name], 1),
+            f"{log_z[name].value - after.value:.1f}",
+            plus_minus(after, 1),
+        ]
+        for name, after in zip(nested, corrected, strict=True)
+    ],
+)
 claim(
     "book",
     "Memorising in the perceptron",
