@@ -725,7 +725,7 @@ show(
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 say(rf"""
 The lowest risk at which we trust all three curves is {centres[deepest]:.3f}. There CNN1 has $s={finite.value[deepest]:.0f}$. **Its kernel misses that by {too_rare[0]:.0%}, and the pixel kernel by {too_rare[1]:.0%}.** Their lags are {lag(legs[0][:, deepest]):.0f} and {lag(legs[1][:, deepest]):.0f} nats.
-So the pixels are enough for poor classifiers, and the convolutions matter more as the risk falls. The percentages are [provisional](mnist-entropy.ipynb#has-it-converged), since they use the cold part of CNN1's curve.
+So the pixels are enough for poor classifiers, and the convolutions matter more as the risk falls.
 We still had to sample, but CNN1's kernel took {runs.provenance("boltzmann").cpu_seconds / 60:.0f} CPU minutes, where CNN1 took {stored_provenance()["mnist-entropy", "cnn1"].cpu_seconds / 60:.0f}.
 """)
 claim(
@@ -1287,7 +1287,7 @@ claim(
 say(rf"""
 - At infinite width a random network's scores are a Gaussian process, and the architecture enters only through its kernel.
 - On 100 digits CNN1's prior saves {saving[100]:.0f} nats over guessing: {shares[100][0]:.0%} from the pixels' similarity, {shares[100][1]:.0%} from the convolutions and {shares[100][2]:.0%} from finite width.
-- The convolutions matter more at low risks. Provisionally, at a risk of {centres[deepest]:.2f}, CNN1's kernel misses its entropy by {too_rare[0]:.0%}, and the pixel kernel by {too_rare[1]:.0%}.
+- The convolutions matter more at low risks. At a risk of {centres[deepest]:.2f}, CNN1's kernel misses its entropy by {too_rare[0]:.0%}, and the pixel kernel by {too_rare[1]:.0%}.
 - A finite network can choose among kernels. That is feature learning, and its gain falls in inverse proportion to the width.
 """)
 

@@ -174,7 +174,7 @@ claim(
 #
 # [CNN1](mnist-entropy.ipynb#the-network-and-its-prior), the paper's convolutional network, has 1.2 million weights. We use its entropy on a fixed
 # set of $n=2{,}000$ MNIST digits. We let those digits stand for the whole population, and draw training sets from them with replacement, so that
-# equation (1) holds exactly. The cold part of that entropy is [provisional](mnist-entropy.ipynb#has-it-converged), and so at the larger $m$ are the annealed risk and $\mu$, which use it.
+# equation (1) holds exactly.
 #
 # Each chain ends as one network, but that gives many draws cheaply. A unit of the first dense
 # layer has 9,216 weights, and $m$ digits constrain only $m$ combinations of them. The rest are still
