@@ -1287,7 +1287,7 @@ claim(
 say(rf"""
 - At infinite width a random network's scores are a Gaussian process, and the architecture enters only through its kernel.
 - On 100 digits CNN1's prior saves {saving[100]:.0f} nats over guessing: {shares[100][0]:.0%} from the pixels' similarity, {shares[100][1]:.0%} from the convolutions and {shares[100][2]:.0%} from finite width.
-- The convolutions matter more at low risks. At a risk of {centres[deepest]:.2f}, CNN1's kernel misses its entropy by {too_rare[0]:.0%}, and the pixel kernel by {too_rare[1]:.0%}.
+- The convolutions matter more at low risks. At a risk of {centres[deepest]:.3f}, CNN1's kernel misses its entropy by {too_rare[0]:.0%}, and the pixel kernel by {too_rare[1]:.0%}.
 - A finite network can choose among kernels. That is feature learning, and its gain falls in inverse proportion to the width.
 """)
 

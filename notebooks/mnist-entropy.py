@@ -104,8 +104,8 @@ cnn1()
 # stand-in for the count of errors, and accepts or rejects them on the true count, which keeps the distribution exact. The trunk costs nearly all the arithmetic, so it moves seldom, and the
 # head moves many times in between. [An appendix](network-sampler.ipynb#the-moves) builds these moves from scratch.
 #
-# A deep curve takes hours on a CPU, so ours are stored with the book. Their colder parts, shaded in the opening figure, are
-# *provisional*: they do not pass [a stricter check on the trunk](#has-it-converged). This function describes a run's *landscape*: the network,
+# A deep curve takes hours on a CPU, so ours are stored with the book. The colder part of the main run, shaded in the opening figure, is
+# *provisional*: it does not pass [a stricter check on the trunk](#has-it-converged). This function describes a run's *landscape*: the network,
 # the digits and the prior.
 
 
@@ -424,7 +424,7 @@ Cooling alone takes it to {plus_minus(star_cooled_risk, 2)} at $\beta={star_cool
 cool too fast err towards high risks, so lag cannot explain our fall, but it could explain the paper's 0.9.
 
 Good weights do appear rarer. The log prior mass of risks up to {star_cold.value:.2f} is {plus_minus(star_mass, 1)},
-against {plus_minus(plain_mass, 1)} for CNN1. Both values are provisional, as these two runs kept no record of their trunks. The loss of the pixels' neighbourhoods need not be the cause, as a random linear layer also distorts
+against {plus_minus(plain_mass, 1)} for CNN1. The loss of the pixels' neighbourhoods need not be the cause, as a random linear layer also distorts
 the distances between images. We have no control that separates the two effects.
 """)
 claim(
@@ -472,15 +472,13 @@ def one_way(curve, heating):
     return sorted(stages, key=lambda stage: stage.beta)
 
 
-log_z_each_way, stood_still, passes_to = {}, {}, {}
+log_z_each_way, stood_still = {}, {}
 for name in "test", "test-half", "test-quarter", "cnn1", "cnn1-star":
     ways = [one_way(stored[name], heating) for heating in (False, True)]
     means = [[stage.risks.mean() for stage in way] for way in ways]
     log_z_each_way[name] = -np.trapezoid(means, stored[name].betas)
-    if "trunk" in ways[0][0].records:
-        trunks = [s.records["trunk"] for way in ways for s in way if s.beta >= COLD]
-        stood_still[name] = np.mean([np.ptp(trunk, axis=0) == 0 for trunk in trunks])
-        passes_to[name] = rechecked(stored[name]).beta_trusted
+    trunks = [s.records["trunk"] for way in ways for s in way if s.beta >= COLD]
+    stood_still[name] = np.mean([np.ptp(trunk, axis=0) == 0 for trunk in trunks])
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.0, 3.2))
@@ -517,8 +515,8 @@ table(
         [
             f"`{name}`",
             *(f"{value:.1f}".replace("-", "−") for value in both),
-            f"{stood_still[name]:.0%}" if name in stood_still else "no record",
-            f"{passes_to[name]:.0f}" if name in passes_to else "unknown",
+            f"{stood_still[name]:.0%}",
+            f"{rechecked(stored[name]).beta_trusted:.0f}",
         ]
         for name, both in log_z_each_way.items()
     ],
@@ -527,8 +525,9 @@ say(
     rf"""In the main run, cooling and heating differ by {np.ptp(log_z_each_way["test"]):.1f} nats, and the trunk stood still in {stood_still["test"]:.0%} of the cold visits."""
     + provisional
     * rf""" The verdict stored with the run trusts it to $\beta={deep.beta_trusted:.0f}$, but leaves out the stricter check. Nothing in the run's records shows that heating began from a better trunk, so that check applies, and
-    **the run is trusted only to $\beta={strict.beta_trusted:.0f}$.** Everything colder, here and in the chapters that use these runs, is provisional.
-    If both runs' trunks do lag, they are worse than in equilibrium, and good networks are commoner than we report."""
+    **the run is trusted only to $\beta={strict.beta_trusted:.0f}$.** Everything colder, here and in the chapters that use this run, is provisional.
+    If both runs' trunks do lag, they are worse than in equilibrium, and good networks are commoner than we report.
+    In `cnn1`, which scores fewer digits, heating does begin from a better trunk, so we expect the truth to lie between its two runs. They differ by {np.ptp(log_z_each_way["cnn1"]):.1f} nats."""
 )
 claim(
     "paper",
