@@ -527,7 +527,7 @@ say(
     * rf""" The verdict stored with the run trusts it to $\beta={deep.beta_trusted:.0f}$, but leaves out the stricter check. Nothing in the run's records shows that heating began from a better trunk, so that check applies, and
     **the run is trusted only to $\beta={strict.beta_trusted:.0f}$.** Everything colder, here and in the chapters that use this run, is provisional.
     If both runs' trunks do lag, they are worse than in equilibrium, and good networks are commoner than we report.
-    In `cnn1`, which scores fewer digits, heating does begin from a better trunk, so we expect the truth to lie between its two runs. They differ by {np.ptp(log_z_each_way["cnn1"]):.1f} nats."""
+    In `cnn1`, which scores fewer digits, heating does begin from a better trunk, so we expect the truth to lie between cooling and heating. They differ by {np.ptp(log_z_each_way["cnn1"]):.1f} nats."""
 )
 claim(
     "paper",
