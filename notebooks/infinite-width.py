@@ -580,7 +580,7 @@ At $m=100$ CNN1 saves {saving[100]:.0f} nats, and **the pixel kernel alone gives
 The step that we call "convolutions" adds the whole trunk, with its pooling and its two further ReLUs, and we have not separated these.
 
 At $m=30$ there is hardly any saving to split, and the trunk even does harm. Its strongly correlated scores expect few different answers, so ten classes surprise it. At $m=300$ the pixel kernel
-gives {shares[300][0]:.0%}, though CNN1's runs are not trusted there. The Gibbs risks at $m=100$ fall in the same order: {gibbs_risks[100][0]:.3f} for the pixel kernel, {gibbs_risks[100][1]:.3f} for CNN1's kernel, and {gibbs_risks[100][2]:.3f} for CNN1.
+gives {shares[300][0]:.0%}. The Gibbs risks at $m=100$ fall in the same order: {gibbs_risks[100][0]:.3f} for the pixel kernel, {gibbs_risks[100][1]:.3f} for CNN1's kernel, and {gibbs_risks[100][2]:.3f} for CNN1.
 """)
 
 # %%
