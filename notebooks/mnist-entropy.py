@@ -290,7 +290,8 @@ def deepest_mass(curve):
     return r, for_population(curve.log_mass(r), np.interp(r, centres, slopes), r)
 
 
-strict = rechecked(deep)
+checked = {name: rechecked(curve) for name, curve in stored.items()}
+strict = checked["test"]
 (lowest, rarity), (firm_risk, firm_rarity) = deepest_mass(deep), deepest_mass(strict)
 provisional = strict.beta_trusted < deep.beta_trusted
 decades, firm_decades = (-each.value / np.log(10) for each in (rarity, firm_rarity))
@@ -516,7 +517,7 @@ table(
             f"`{name}`",
             *(f"{value:.1f}".replace("-", "−") for value in both),
             f"{stood_still[name]:.0%}",
-            f"{rechecked(stored[name]).beta_trusted:.0f}",
+            f"{checked[name].beta_trusted:.0f}",
         ]
         for name, both in log_z_each_way.items()
     ],
@@ -634,7 +635,7 @@ rise_error = np.sqrt(
     + r_cold * (1 - r_cold) * step
 )
 expected_rise, expected_error = beta_deep * step * np.array(c_cold)
-log_z = {name: rechecked(stored[name]).log_partition(beta_deep) for name in nested}
+log_z = {name: checked[name].log_partition(beta_deep) for name in nested}
 corrected = [for_population(log_z[n], beta_deep, r_cold, sizes[n]) for n in nested]
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
