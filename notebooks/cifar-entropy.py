@@ -490,6 +490,7 @@ memorised_error = np.hypot(
     scatter * by_guessing,
     memorised * np.hypot(*(r.stderr / (0.9 - r.value) for r in (taught, control))),
 )
+firmly_memorised = (0.9 - warm["random"].value) / (0.9 - warm["teacher"].value)
 taught_to = stored["teacher"].beta_trusted
 taught_firmly = stored["teacher"].boltzmann_risk(taught_to)
 
@@ -497,7 +498,7 @@ taught_firmly = stored["teacher"].boltzmann_risk(taught_to)
 say(rf"""
 At $\beta={top:g}$ the risk is {plus_minus(taught, 4)} with the teacher's labels, and {plus_minus(control, 4)} with random ones.
 So **memorising accounts for {memorised:.0%} ± {memorised_error:.0%} of CIFAR-10\*'s fall.** Nearly all of that error is the scatter between labellings. It is only a guide, as the small runs have other images.
-At $\beta={firm:.0f}$, where every run is trusted, the share is {(0.9 - warm["random"].value) / (0.9 - warm["teacher"].value):.0%}.
+At $\beta={firm:.0f}$, where every run is trusted, the share is {firmly_memorised:.0%}.
 The guesser in place of our control gives {by_guessing:.0%}. The share belongs to {n:,} images, and would vanish with many more.
 
 The rest of the fall shows on held-out images too. But it need not be the teacher's rule that CNN2 has learnt, since always giving the teacher's commonest answer would already
@@ -650,7 +651,7 @@ say(rf"""
 - The entropy depends on the labels, where capacity does not. At $\beta={firm:.0f}$, CNN2's risk is {warm["cnn2"].value:.2f} with real labels and {warm["teacher"].value:.2f} with a teacher's arbitrary ones.
 - The architecture matters less at these high risks. A dense network starts faster, and the convolutional one probably overtakes it.
 - A parabola describes only the top of a curve, and should not be extended.
-- Even random labels lower the scored risk. Such memorising is about {memorised:.0%} of the fall with the teacher's labels.
+- Even random labels lower the scored risk. At $\beta={firm:.0f}$ such memorising is about {firmly_memorised:.0%} of the fall with the teacher's labels.
 """)
 
 # %% [markdown]
