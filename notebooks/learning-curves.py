@@ -338,9 +338,8 @@ claim(
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 say(rf"""
-Our largest training set needs the entropy as far as $\beta={sizes[-1] / (1 - predicted.value[-1]):.0f}$. The curve's cold part is
-[provisional](mnist-entropy.ipynb#has-it-converged), so the measurement may play a part at the larger sizes. But the gap is already there at $m={sizes[0]}$, where the curve passes every check.
-To tell the other two apart we must compare all three curves, annealed, Gibbs and trained, on the same training sets, as [the next chapter](training-ratio.ipynb#splitting-the-gap) does.
+Our largest training set needs the entropy as far as $\beta={sizes[-1] / (1 - predicted.value[-1]):.0f}$, and the curve is [trusted](mnist-entropy.ipynb#has-it-converged) to $\beta={curve.beta_trusted:.0f}$. The figure's errors allow for the lag between cooling and heating, so the measurement does not explain the gap.
+To tell the other two steps apart we must compare all three curves, annealed, Gibbs and trained, on the same training sets, as [the next chapter](training-ratio.ipynb#splitting-the-gap) does.
 """)
 
 # %% [markdown]

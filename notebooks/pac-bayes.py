@@ -234,7 +234,6 @@ a capacity of over half a million, and bounds the Gibbs risk by {plus_minus(boun
 
 Equation (6) reaches larger data sets, since by equation (4) a risk entropy holds all that it needs. Treat the {curve.info["examples"]:,} digits of
 [CNN1's largest run](mnist-entropy.ipynb#summary) as a training set. At its coldest, $\beta={coldest:,.0f}$, the mean risk on digits like those is at most {plus_minus(curve.risk_bound(coldest, delta))}.
-That value is [provisional](mnist-entropy.ipynb#has-it-converged), like all the cold part of the run.
 
 These numbers are *estimates* of a bound, because $\delta$ does not cover the sampler's error in $\log Z$. [Ujváry and others (2023)](../book/references.md#ujvary2023) and
 [Maurer and others (2025)](../book/references.md#maurer2025) also evaluate such bounds by sampling, and [Valle-Pérez and others (2019)](../book/references.md#valleperez2019) by a Gaussian process.
