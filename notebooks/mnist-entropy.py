@@ -496,6 +496,7 @@ table(
 say(rf"""
 In the main run, cooling and heating differ by {np.ptp(log_z_each_way["test"]):.1f} nats. Cooling lags among worse networks and heating among better ones, so we expect the truth to lie between them.
 The library reports {plus_minus(deep.log_partition(beta_deep), 1)}, with a standard error that allows for the gap.
+Our trust rests on that bracket: the trunk moves too slowly for one chain to cover its range at a cold temperature.
 """)
 claim(
     "paper",
