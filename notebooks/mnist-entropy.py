@@ -502,7 +502,7 @@ claim(
     "paper",
     "Fig. 3(a)",
     says=r"MCMC up to $\beta=1000$ gives the risk entropy of CNN1 on MNIST, but may not have equilibrated.",
-    found=rf"On {n_deep:,} digits the run passes every check of convergence to $\beta={deep.beta_trusted:.0f}$, and cooling and heating give $\log Z$ within {np.ptp(log_z_each_way['test']):.1f} nats of each other. "
+    found=rf"On {n_deep:,} digits the run is trusted to $\beta={deep.beta_trusted:.0f}$, and cooling and heating give $\log Z$ within {np.ptp(log_z_each_way['test']):.1f} nats of each other. "
     f"One draw in $10^{{{decades:.0f}}}$ has a risk of {lowest:.2f} or less.",
     verdict="replicated",
     value=[deep.beta_trusted / beta_deep, rarity.stderr / -rarity.value],
