@@ -44,8 +44,6 @@ if remake:
     check_parameters(globals(), "1 <= long_scored <= 69_000", "long_beta_max > 0")
 
 # %%
-from dataclasses import replace
-
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
@@ -436,14 +434,6 @@ def one_way(curve, heating):
     return sorted(stages, key=lambda stage: stage.beta)
 
 
-def rechecked(curve):
-    """The curve, with its trunk checked strictly if its moves are not on record."""
-    if any(stage.by_move for stage in curve._stages):
-        return curve
-    return rb.Curve([replace(s, bracketed=False) for s in curve._stages], curve.info)
-
-
-checked = {name: rechecked(curve) for name, curve in stored.items()}
 log_z_each_way, stood_still = {}, {}
 for name in "test", "test-half", "test-quarter", "cnn1", "cnn1-star":
     ways = [one_way(stored[name], heating) for heating in (False, True)]
@@ -488,7 +478,7 @@ table(
             f"`{name}`",
             *(f"{value:.1f}".replace("-", "−") for value in both),
             f"{stood_still[name]:.0%}",
-            f"{checked[name].beta_trusted:.0f}",
+            f"{stored[name].beta_trusted:.0f}",
         ]
         for name, both in log_z_each_way.items()
     ],
@@ -588,7 +578,7 @@ rise_error = np.sqrt(
     + r_cold * (1 - r_cold) * step
 )
 expected_rise, expected_error = beta_deep * step * np.array(c_cold)
-log_z = {name: checked[name].log_partition(beta_deep) for name in nested}
+log_z = {name: stored[name].log_partition(beta_deep) for name in nested}
 corrected = [for_population(log_z[n], beta_deep, r_cold, sizes[n]) for n in nested]
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
