@@ -8,8 +8,8 @@ from riskbook_lib.publishing._text import emit
 SOURCES = ("paper", "post")
 TESTED = ("replicated", "corrected", "not replicated", "answered", "inconclusive")
 VERDICTS = (*TESTED, "not yet run")
-# The source and the verdict of a check on our own code, which tests neither text.
-OWN_SOURCE, OWN_VERDICT = "book", "passed"
+# The source and the verdicts of a check on our own code, which tests neither text.
+OWN_SOURCE, OWN_VERDICTS = "book", ("passed", "inconclusive")
 
 
 def claim(
@@ -34,14 +34,14 @@ def claim(
     side is a miss. Only the verdict "not yet run" may go without a check.
 
     `stored` marks a row that rests on a stored run. A check of the book's own code has
-    the source "book" and the verdict "passed", and stays out of the ledger's tally.
+    the source "book", is "passed" or "inconclusive", and stays out of the tally.
     `at` is the anchor in the chapter to which the row links, such as "rb-FIGURE".
     """
     if source not in (*SOURCES, OWN_SOURCE):
         raise ValueError(
             f"source must be one of {(*SOURCES, OWN_SOURCE)}, not {source!r}"
         )
-    verdicts = (OWN_VERDICT,) if source == OWN_SOURCE else VERDICTS
+    verdicts = OWN_VERDICTS if source == OWN_SOURCE else VERDICTS
     if verdict not in verdicts:
         raise ValueError(
             f"For the {source}, verdict must be one of {verdicts}, not {verdict!r}"

@@ -108,7 +108,8 @@ def test_ledger_marks_stored_rows_and_counts_only_tests_of_the_sources(outputs):
     claim("paper", "Live", verdict="answered", **words, **check)
     claim("post", "Long", verdict="inconclusive", stored=True, **words, **check)
     claim("paper", "Untried", verdict="not yet run", **words)
-    claim("book", "Ours", verdict="passed", stored=True, **words, **check)
+    for verdict in "passed", "inconclusive":
+        claim("book", "Ours", verdict=verdict, stored=True, **words, **check)
     chapter = SimpleNamespace(title="One", ipynb="one.ipynb")
     parts = ledger_parts(
         [SimpleNamespace(chapter=chapter, marks=lambda _: outputs)], {}

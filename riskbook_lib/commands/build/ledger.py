@@ -78,7 +78,7 @@ def _name_rows(rows: list[Row]) -> None:
 
 
 def _tally(rows: list[Row]) -> str:
-    tested = [row for row in rows if row["verdict"] in TESTED]
+    tested = [r for r in rows if r["source"] in SOURCES and r["verdict"] in TESTED]
     counts = Counter(row["verdict"] for row in tested)
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in TESTED)
     stored = sum(row["stored"] for row in tested)
