@@ -572,11 +572,8 @@ gaps = {name: held_out_gap(name, beta_deep)[0] for name in nested}
 c_cold, r_cold = held_out_gap("test", beta_deep)[1], boltzmann.value[-1]
 step = 1 / sizes["test-quarter"] - 1 / n_deep
 rise = gaps["test-quarter"].value - gaps["test"].value
-rise_error = np.sqrt(
-    gaps["test-quarter"].stderr ** 2
-    + gaps["test"].stderr ** 2
-    + r_cold * (1 - r_cold) * step
-)
+from_chains = np.hypot(gaps["test-quarter"].stderr, gaps["test"].stderr)
+rise_error = np.sqrt(from_chains**2 + r_cold * (1 - r_cold) * step)
 expected_rise, expected_error = beta_deep * step * np.array(c_cold)
 log_z = {name: stored[name].log_partition(beta_deep) for name in nested}
 corrected = [for_population(log_z[n], beta_deep, r_cold, sizes[n]) for n in nested]
@@ -606,7 +603,7 @@ show(
     "memorising-against-size",
     alt="For a perceptron and for CNN1, the effect of memorising grows in proportion to one "
     "over n, close to the line that the theory predicts.",
-    caption=r"""**Memorising goes as $1/n$.** Stored runs, with bars of two standard errors. Open circles are not trusted. Neither slope is fitted to the points. CNN1's line starts from
+    caption=r"""**Memorising goes as $1/n$.** Stored runs, with bars of two standard errors. Any open circles are not trusted. Neither slope is fitted to the points. CNN1's line starts from
     the main run, and its band allows for the choice of digits and the error in $c$.""",
 )
 
@@ -614,7 +611,8 @@ show(
 say(rf"""
 On {trial["sizes"][0]:,} examples the perceptron's $\log Z_n$ is too high by {plus_minus(mean_with_error(excess[:, 0]), 1)} nats, and equation (4) predicts {predicted[0]:.1f}.
 For CNN1 at $\beta={beta_deep:g}$, equation (5) gives $c={c_cold.value:.2f}\pm{c_cold.stderr:.2f}$. That predicts a difference of {expected_rise:.3f} ± {expected_error:.3f} between the gaps, and we find {rise:.3f} ± {rise_error:.3f}.
-So the memorising is real, but this test fixes its size only roughly. An error of a third in the correction would move our answer by {(deep.log_mass(lowest).value - rarity.value) / 3 / np.log(10):.0f} in the exponent.
+The two agree. But the rise is only {rise / rise_error:.1f} standard errors above zero, short of the four that we had asked for, so we record the check as inconclusive.
+Longer runs would hardly shrink the error: the chains give {(from_chains / rise_error) ** 2:.0%} of its square, and the choice of digits gives the rest. An error of a third in the correction would move our answer by {(deep.log_mass(lowest).value - rarity.value) / 3 / np.log(10):.0f} in the exponent.
 
 The three nested sets should also agree on $\log Z({beta_deep:g})$ once each is corrected. As measured they span {np.ptp([each.value for each in log_z.values()]):.0f} nats, and after the correction {np.ptp([each.value for each in corrected]):.0f}.
 That is a weaker test, because the choice of digits moves each value by several nats. The errors in the last column allow for that.
@@ -649,15 +647,15 @@ claim(
 claim(
     "book",
     "Memorising in CNN1",
-    says="The gap between held-out and scored risks grows with $1/n$, at roughly the rate that the draws' variance predicts. A flat line would miss.",
+    says="The gap between held-out and scored risks grows with $1/n$, at roughly the rate that the draws' variance predicts, and by at least four standard errors.",
     found=f"From {n_deep:,} digits to {sizes['test-quarter']:,} it grows by {rise:.3f} ± {rise_error:.3f}, "
-    f"against {expected_rise:.3f} ± {expected_error:.3f} predicted.",
-    verdict="passed",
+    f"against {expected_rise:.3f} ± {expected_error:.3f} predicted. That agrees, but is only {rise / rise_error:.1f} standard errors. Most of the error comes from the choice of digits.",
+    verdict="inconclusive",
     value=[
         (rise - expected_rise) / np.hypot(rise_error, expected_error),
         rise / rise_error,
     ],
-    within=([-4, 4], [4, np.inf]),
+    within=([-4, 3], [4, 4]),  # a rise of four errors would pass
     stored=True,
     at="is-the-correction-right",
 )
