@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from riskbook_lib.commands.build.links import from_another_page
@@ -26,7 +26,7 @@ def ledger_parts(runs: list[ChapterRun], outline: Outline) -> dict[str, str]:
     rows.sort(key=lambda row: row["order"])
     by_source = {s: [row for row in rows if row["source"] == s] for s in SOURCES}
     _name_rows(rows)
-    parts = {"ledger tally": _tally(rows), "ledger figures": _index(by_source)}
+    parts = {"ledger tally": _tally(by_source), "ledger figures": _index(by_source)}
     for source, its_rows in by_source.items():
         sections = [
             f"### {section}\n\n{_table(list(group), 'rb-ledger')}"
@@ -77,8 +77,8 @@ def _name_rows(rows: list[Row]) -> None:
         row["id"] = name if seen[name] == 1 else f"{name}--{seen[name]}"
 
 
-def _tally(rows: list[Row]) -> str:
-    tested = [r for r in rows if r["source"] in SOURCES and r["verdict"] in TESTED]
+def _tally(by_source: dict[str, list[Row]]) -> str:
+    tested = [row for row in chain(*by_source.values()) if row["verdict"] in TESTED]
     counts = Counter(row["verdict"] for row in tested)
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in TESTED)
     stored = sum(row["stored"] for row in tested)
