@@ -273,7 +273,9 @@ population = for_population(scored_entropy, slopes, centres.clip(0, 1))
 risks = np.arange(1, 100) / 100
 lowest = risks[deep.log_mass(risks).trusted][0]
 slope = np.interp(lowest, centres, slopes)
-rarity = for_population(deep.log_mass(lowest), slope, lowest)
+scored_mass = deep.log_mass(lowest)
+rarity = for_population(scored_mass, slope, lowest)
+memorised = scored_mass.value - rarity.value
 decades = -rarity.value / np.log(10)
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
@@ -321,7 +323,7 @@ explore(
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 say(rf"""
-The log prior mass of all risks up to {lowest:.2f} is {plus_minus(rarity, 1)}, after we remove {deep.log_mass(lowest).value - rarity.value:.1f} nats of memorising.
+The log prior mass of all risks up to {lowest:.2f} is {plus_minus(rarity, 1)}, after we remove {memorised:.1f} nats of memorising.
 [The opening figure](#rb-cnn1-entropy) shows the whole curve. It steepens as the risk falls, so each improvement costs more than the last.
 The odds are long, yet even one in $10^{{{decades:.0f}}}$ is only the chance of calling {-rarity.value / np.log(2):.0f} coin tosses. Those few
 bits pick out a useful classifier, in a network with {deep.info["dim"]:,} weights.
@@ -603,7 +605,7 @@ show(
     "memorising-against-size",
     alt="For a perceptron and for CNN1, the effect of memorising grows in proportion to one "
     "over n, close to the line that the theory predicts.",
-    caption=r"""**Memorising goes as $1/n$.** Stored runs, with bars of two standard errors. Any open circles are not trusted. Neither slope is fitted to the points. CNN1's line starts from
+    caption=r"""**The runs are consistent with memorising that goes as $1/n$.** Stored runs, with bars of two standard errors. Any open circles are not trusted. Neither slope is fitted to the points. CNN1's line starts from
     the main run, and its band allows for the choice of digits and the error in $c$.""",
 )
 
@@ -612,7 +614,7 @@ say(rf"""
 On {trial["sizes"][0]:,} examples the perceptron's $\log Z_n$ is too high by {plus_minus(mean_with_error(excess[:, 0]), 1)} nats, and equation (4) predicts {predicted[0]:.1f}.
 For CNN1 at $\beta={beta_deep:g}$, equation (5) gives $c={c_cold.value:.2f}\pm{c_cold.stderr:.2f}$. That predicts a difference of {expected_rise:.3f} ± {expected_error:.3f} between the gaps, and we find {rise:.3f} ± {rise_error:.3f}.
 The two agree. But the rise is only {rise / rise_error:.1f} standard errors above zero, short of the four that we had asked for, so we record the check as inconclusive.
-Longer runs would hardly shrink the error: the chains give {(from_chains / rise_error) ** 2:.0%} of its square, and the choice of digits gives the rest. An error of a third in the correction would move our answer by {(deep.log_mass(lowest).value - rarity.value) / 3 / np.log(10):.0f} in the exponent.
+Longer runs would hardly shrink the error: the chains give {(from_chains / rise_error) ** 2:.0%} of its square, and the choice of digits gives the rest. An error of a third in the correction would move our answer by {memorised / 3 / np.log(10):.0f} in the exponent.
 
 The three nested sets should also agree on $\log Z({beta_deep:g})$ once each is corrected. As measured they span {np.ptp([each.value for each in log_z.values()]):.0f} nats, and after the correction {np.ptp([each.value for each in corrected]):.0f}.
 That is a weaker test, because the choice of digits moves each value by several nats. The errors in the last column allow for that.
