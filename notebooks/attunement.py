@@ -60,6 +60,7 @@ from riskbook_lib.publishing import (
     say,
     show,
     table,
+    teacher_data,
     teacher_labels,
 )
 
@@ -241,7 +242,7 @@ cases = [
 pairs = runs.arrays(
     "pairs",
     measure,
-    data="MNIST and CIFAR-10",
+    data=f"MNIST, CIFAR-10 and {teacher_data()}",
     cases=[case | {"seed": seed + 10 * i} for i, case in enumerate(cases)],
     n=long_scored,
     draws=long_draws,

@@ -59,6 +59,7 @@ from riskbook_lib.publishing import (
     stored_provenance,
     stored_result,
     table,
+    teacher_data,
     teacher_labels,
 )
 
@@ -141,7 +142,7 @@ for name, (network, labels) in PROBLEMS.items():
     curve = runs.curve(
         name,
         cifar_landscape,
-        data="CIFAR-10",
+        data=teacher_data() if labels == "teacher" else "CIFAR-10",
         beta_max=long_beta_max,
         seed=seed,
         settings=usual | {"network": network, "labels": labels, "n": long_scored},

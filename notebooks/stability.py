@@ -239,6 +239,7 @@ stored = {}
 for name, count, rate in [("adam", 3, 0.001), ("sgd", 2, 0.01)]:
     recipe = {"optimiser": name, "learning_rate": rate, "bfloat16": bfloat16}
     # Case 1 of "adam" is the teacher: its test_answers are CIFAR-10*'s labels, in order.
+    # Storing a new one outdates `cifar-entropy teacher` and `attunement pairs`.
     stored[name] = runs.arrays(
         name,
         on_cifar,

@@ -10,7 +10,7 @@ from riskbook_lib.publishing._estimates import (
     plus_minus,
     variance_interval,
 )
-from riskbook_lib.publishing._examples import teacher_labels, training_set
+from riskbook_lib.publishing._examples import teacher_data, teacher_labels, training_set
 from riskbook_lib.publishing._figures import explore, show
 from riskbook_lib.publishing._long_runs import LongRuns
 from riskbook_lib.publishing._parameters import check_parameters
@@ -33,6 +33,7 @@ __all__ = [
     "stored_provenance",
     "stored_result",
     "table",
+    "teacher_data",
     "teacher_labels",
     "training_set",
     "variance_interval",

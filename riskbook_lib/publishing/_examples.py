@@ -1,5 +1,6 @@
 """Examples and labels that several chapters must agree on."""
 
+import zlib
 from typing import TYPE_CHECKING
 
 from riskbook_lib.publishing._results import stored_result
@@ -27,3 +28,11 @@ def teacher_labels() -> "Tensor":
     import torch
 
     return torch.as_tensor(stored_result("stability", "adam")["test_answers"][1]).long()
+
+
+def teacher_data() -> str:
+    """The `data` of a long run on CIFAR-10*, with a checksum of the labels.
+
+    Remaking the teacher changes them, and a run on the old ones must not be reused.
+    """
+    return f"CIFAR-10* (labels {zlib.crc32(bytes(teacher_labels().tolist())):08x})"
