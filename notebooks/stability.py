@@ -21,7 +21,7 @@
 n_train = 5000  # CIFAR-10 training images, in the long runs "adam" and "sgd"
 n_scored = 2000  # CIFAR-10 test images on which those runs score each network
 epochs = 12  # passes over the training images, in those runs
-bfloat16 = True  # trains faster on some CPUs, in those runs; scoring is in float32
+bfloat16 = False  # train those runs in bfloat16, which is faster on some processors
 n_digits = 300  # training digits in the live run, which scores as many again
 remake = ""  # long runs to make again: "all", or names with commas between
 seed = 0  # of the random numbers
