@@ -645,8 +645,8 @@ table(
 
 # %% [markdown]
 # The reverse run starts where the forward run ended, so a part of the version
-# space that no chain found would go unnoticed. So would lower layers that hardly moved.
-# `rb.version_space` checks those layers, but these stored runs hold no record of them.
+# space that no chain found would go unnoticed. Convolutions that lag would make both runs too low,
+# so a trusted run has also passed a comparison of those layers between the two.
 #
 # ### Where the answer is known
 #

@@ -10,6 +10,7 @@ import papermill
 import pytest
 
 from riskbook_lib.commands.book import PROFILES, chapters
+from riskbook_lib.publishing import stored_provenance
 from riskbook_lib.publishing._book import ROOT, BookError
 
 TAGS = {"parameters", "ranges", "hide-input", "remove-input", "solution"}
@@ -179,3 +180,12 @@ def test_links_and_ledger_rows_name_their_place(chapter):
     assert re.findall(r"\]\(([\w-]+\.ipynb)\)", chapter.path.read_text("utf-8")) == []
     for call in calls(ast.parse(source(chapter, "code")), "claim"):
         assert "at" in [keyword.arg for keyword in call.keywords], ast.unparse(call)
+
+
+def test_every_stored_result_names_a_clean_commit():
+    commits = {
+        run: made.versions.get("commit", "")
+        for run, made in stored_provenance().items()
+    }
+    assert commits
+    assert not {r: c for r, c in commits.items() if not re.fullmatch("[0-9a-f]+", c)}
