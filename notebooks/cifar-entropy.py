@@ -125,6 +125,7 @@ def cifar_landscape(network, labels, n, n_unseen, label_seed, device):
 # %% [markdown]
 # We measure four curves, [as for MNIST](mnist-entropy.ipynb#the-measurement). They are read from the store unless `remake` names them.
 # With real labels CNN2's convolutions have much to learn, so that run stays twenty times as long at each temperature. It takes minutes on a fast GPU, and hours without one.
+# With the teacher's labels they have a little to learn, and the run stays three times as long.
 
 # %%
 PROBLEMS = {  # the network and its labels
@@ -137,6 +138,7 @@ runs = LongRuns("cifar-entropy", [*PROBLEMS, "labellings"], remake)
 usual = {"n_unseen": 1000, "label_seed": seed + 1, "device": device}
 lengths = {name: {"effort": effort} for name in PROBLEMS}
 lengths["cnn2"] = {"effort": 20 * effort, "chains": 4}
+lengths["teacher"] = {"effort": 3 * effort}
 stored = {}
 for name, (network, labels) in PROBLEMS.items():
     curve = runs.curve(
