@@ -493,15 +493,11 @@ memorised_error = np.hypot(
     scatter * by_guessing,
     memorised * np.hypot(*(r.stderr / (0.9 - r.value) for r in (taught, control))),
 )
-firmly_memorised = (0.9 - warm["random"].value) / (0.9 - warm["teacher"].value)
-taught_to = stored["teacher"].beta_trusted
-taught_firmly = stored["teacher"].boltzmann_risk(taught_to)
 
 # %% tags=["remove-input"] jupyter={"source_hidden": true}
 say(rf"""
 At $\beta={top:g}$ the risk is {plus_minus(taught, 4)} with the teacher's labels, and {plus_minus(control, 4)} with random ones.
 So **memorising accounts for {memorised:.0%} ± {memorised_error:.0%} of CIFAR-10\*'s fall.** Nearly all of that error is the scatter between labellings. It is only a guide, as the small runs have other images.
-At $\beta={firm:.0f}$, where every run is trusted, the share is {firmly_memorised:.0%}.
 The guesser in place of our control gives {by_guessing:.0%}. The share belongs to {n:,} images, and would vanish with many more.
 
 The rest of the fall shows on held-out images too. But it need not be the teacher's rule that CNN2 has learnt, since always giving the teacher's commonest answer would already
@@ -511,11 +507,11 @@ claim(
     "paper",
     r"§5, CIFAR-10\* when cold",
     says=r"The Boltzmann risk is only slightly below 0.9, even at $\beta=1000$.",
-    found=rf"On {n:,} images it is {plus_minus(taught_firmly, 4)} at $\beta={taught_to:.0f}$, as far as the run is trusted, and {plus_minus(taught, 4)} at $\beta={top:g}$. "
+    found=rf"On {n:,} images it is {plus_minus(taught, 4)} at $\beta={top:g}$. "
     f"Purely random labels give {memorised:.0%} ± {memorised_error:.0%} of that fall.",
     verdict="replicated",
-    value=[top, taught_firmly.value, taught.value],
-    within=([1000, 0.85, 0.85], [np.inf, 0.9, 0.9]),
+    value=[min(top, stored["teacher"].beta_trusted), taught.value],
+    within=([1000, 0.85], [np.inf, 0.9]),
     stored=True,
     at="rb-memorising",
 )
@@ -557,7 +553,7 @@ table(
     ],
 )
 say(
-    """CNN2's trunk mixes slowly when cold, which is what ends our trust in its runs. The contrast between the labels does not rest on those temperatures."""
+    """Where CNN2's trunk has much to learn, it mixes slowly when cold, and that ends our trust in the run. The contrast between the labels does not rest on those temperatures."""
     if firm < top
     else "All four runs pass every check."
 )
@@ -654,7 +650,7 @@ say(rf"""
 - The entropy depends on the labels, where capacity does not. At $\beta={firm:.0f}$, CNN2's risk is {warm["cnn2"].value:.2f} with real labels and {warm["teacher"].value:.2f} with a teacher's arbitrary ones.
 - The architecture matters less at these high risks. A dense network starts faster, and the convolutional one probably overtakes it.
 - A parabola describes only the top of a curve, and should not be extended.
-- Even random labels lower the scored risk. At $\beta={firm:.0f}$ such memorising is about {firmly_memorised:.0%} of the fall with the teacher's labels.
+- Even random labels lower the scored risk. At $\beta={top:g}$ such memorising is about {memorised:.0%} of the fall with the teacher's labels.
 """)
 
 # %% [markdown]
