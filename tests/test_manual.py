@@ -160,10 +160,8 @@ each_page = partial(pytest.mark.parametrize, "page", ids=lambda page: page.name)
 
 
 @each_page([page for page in PAGES if "```python" in page.read_text("utf-8")])
-# Runs this short are not trusted, and ArviZ announces its next release.
-@pytest.mark.filterwarnings(
-    "ignore::UserWarning", "ignore:These draws may be biased", "ignore:(?s).*ArviZ"
-)
+# Runs this short are not trusted.
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore:These draws may be biased")
 def test_pages_code_runs(page):
     text = page.read_text("utf-8")
     assert len(list(blocks(text, "python"))) == text.count("```python")

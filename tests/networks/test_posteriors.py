@@ -59,7 +59,6 @@ class Net(nn.Module):
         return self.out(self.norm(self.hidden(x)))
 
 
-@pytest.mark.filterwarnings("ignore:(?s).*ArviZ")  # its notice of a coming release
 def test_named_draws_suit_arviz_and_the_users_model():
     import arviz
 
